@@ -94,6 +94,8 @@ class Rows:
     """Empty if the units killed their workers."""
     failures: dict[int, str] = field(default_factory=dict)
     """The reason, for each unit that failed."""
+    computed_by: str = ""
+    """Which of a task's ways of computing the same rows the runner took."""
 
 
 class Runner(Protocol):
