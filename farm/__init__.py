@@ -1,7 +1,10 @@
 """Fast, reproducible evaluation of reinforcement-learning policies."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from farm.aliases import FormerModules
 
 if TYPE_CHECKING:
     from farm.api.callback import EvalCallback
@@ -21,6 +24,8 @@ __all__ = [
     "evaluate_policy",
     "load",
 ]
+
+sys.meta_path.append(FormerModules())
 
 # Imported on first use, since every worker and every command imports this package.
 _HOMES = {
