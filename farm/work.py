@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 Column = np.ndarray | list[str] | list[bytes]
 """One value for each unit. An array is numeric or boolean, and its first axis is the unit."""
 Columns = dict[str, Column]
+T = TypeVar("T")
 
 
 class FileRef(msgspec.Struct, frozen=True):
@@ -66,6 +67,25 @@ class Task:
         contents = [{key: file.sha256 for key, file in files.items()} for files in (self.files, self.shipped)]
         described = msgspec.msgpack.encode([self.entry, self.payload, contents], order="sorted")
         return hashlib.sha256(described).hexdigest()
+
+
+def read_payload(payload: bytes, kind: type[T]) -> T:
+    """Decodes a task's MessagePack payload. A field that `kind` lacks, at any depth, is an error."""
+    value = msgspec.msgpack.decode(payload, type=kind)
+    understood = msgspec.msgpack.decode(msgspec.msgpack.encode(value))
+    _check_fields(msgspec.msgpack.decode(payload), understood)
+    return value
+
+
+def _check_fields(sent: object, understood: object) -> None:
+    if isinstance(sent, dict) and isinstance(understood, dict):
+        for name, value in sent.items():
+            if name not in understood:
+                raise ValueError(f"The task has a field {name!r}, which this copy of farm does not know.")
+            _check_fields(value, understood[name])
+    elif isinstance(sent, list) and isinstance(understood, list):
+        for pair in zip(sent, understood, strict=False):
+            _check_fields(*pair)
 
 
 def unwatched_pulse() -> memoryview:

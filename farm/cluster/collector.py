@@ -16,6 +16,7 @@ from farm.cluster.launchers.base import Launcher
 from farm.cluster.launchers.local import LocalLauncher
 from farm.cluster.mailbox import BeginRun, Close, EndRun, Mailbox, Submit
 from farm.cluster.options import ClusterOptions
+from farm.cluster.release import release
 from farm.cluster.scratch import Scratch
 from farm.errors import BadInput, RunStopped
 from farm.helper import search_path
@@ -121,6 +122,7 @@ class Collector:
             if not options.local_only:
                 from farm.cluster.launchers.remote import invitation, job_launchers, ssh_launchers
 
+                release()  # Read now, before an upgrade can change it.
                 if options.listen and key_file:
                     mailbox.notify(invitation(options.listen, gate.listen(options.listen), key_file, secret))
                 self._launchers += ssh_launchers(options, mailbox, secret, scratch)

@@ -56,7 +56,8 @@ def trim_rows(rows: Rows, start: int, stop: int) -> Rows:
     if (start, stop) == (rows.start, rows.stop):
         return rows
     failures = {unit: reason for unit, reason in rows.failures.items() if start <= unit < stop}
-    return Rows(start, stop, slice_columns(rows.columns, start - rows.start, stop - rows.start), failures)
+    columns = slice_columns(rows.columns, start - rows.start, stop - rows.start)
+    return Rows(start, stop, columns, failures, rows.computed_by)
 
 
 def check_columns(columns: Columns, units: int) -> None:

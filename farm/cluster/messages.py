@@ -10,7 +10,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-PROTOCOL = 1
+from farm.cluster.release import release
+
+PROTOCOL = 2
 CHUNK_BYTES = 2**18
 RUNNERS_KEPT = 4
 TASKS_KEPT = 32
@@ -30,7 +32,7 @@ class Malformed(Exception):
     """The peer sent something that this protocol does not allow."""
 
 
-class Message(msgspec.Struct, tag=True):
+class Message(msgspec.Struct, tag=True, forbid_unknown_fields=True):
     pass
 
 
@@ -40,6 +42,8 @@ class Greeting(msgspec.Struct):
     protocol: int
     name: Label = "a host"
     launch: Label = ""
+    release: Label = "0.1.0"
+    """Only the first release does not say."""
 
 
 class Hello(Message):
@@ -54,6 +58,7 @@ class Hello(Message):
     trouble: str = ""
     process: Label = ""
     """The same each time that one supervisor joins, so that its earlier stay can be ended at once."""
+    release: Label = msgspec.field(default_factory=release)
 
 
 class Welcome(Message):
@@ -89,7 +94,7 @@ class Chunk(Message):
     """None if the file is not one of the run's, and short if it has gone or shrunk."""
 
 
-class File(msgspec.Struct, frozen=True):
+class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     sha256: Digest
     size: Count
@@ -165,6 +170,7 @@ class Done(Message):
     seconds: Seconds
     build_seconds: Seconds
     rows: bytes
+    computed_by: str = ""
 
 
 class Dropped(Message):

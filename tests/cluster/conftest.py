@@ -86,10 +86,10 @@ def boot_worker(tmp_path):
     """Starts boot_worker.py. Its `said()` is what it has printed."""
     started = []
 
-    def start(*arguments, python=sys.executable):
+    def start(*arguments, python=sys.executable, checkout=ROOT):
         log = tmp_path / f"worker{len(started)}.log"
         with log.open("w") as output:
-            command = [python, ROOT / "boot_worker.py", *map(str, arguments)]
+            command = [python, checkout / "boot_worker.py", *map(str, arguments)]
             started.append(subprocess.Popen(command, stdout=output, stderr=output, cwd=tmp_path))
         started[-1].said = log.read_text
         return started[-1]

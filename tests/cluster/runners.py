@@ -37,7 +37,9 @@ class Squares:
                 self.misbehave(unit)
         units = np.arange(batch.start, batch.stop)
         square = (units % 2**20) ** 2 + int(os.environ.get("SQUARES_ERROR", 0))
-        return Rows(batch.start, batch.stop, {"unit": units, "square": square, **batch.inputs})
+        return Rows(
+            batch.start, batch.stop, {"unit": units, "square": square, **batch.inputs}, computed_by="numpy"
+        )
 
     def misbehave(self, unit):
         settings = self.settings

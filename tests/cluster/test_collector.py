@@ -102,3 +102,8 @@ def test_closing_ends_workers_and_their_simulators_and_clears_their_files(start_
     with pytest.raises(RunStopped, match="closed"):
         while True:
             collector.poll(0)
+
+
+def test_rows_say_how_they_were_computed(warm):
+    watch = Watch(warm).submit(task(), 0, 10).finish()
+    assert {event.rows.computed_by for event in watch.of_kind(Finished)} == {"numpy"}

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import socket
 import time
@@ -10,13 +12,14 @@ import pytest
 
 from farm.cluster.events import CanaryDiffers, CanarySet
 from farm.cluster.messages import LOST_BEATS
+from farm.cluster.release import release
 from farm.errors import BadInput, RunStopped
 from farm.work import FileRef
 from tests.cluster.relay import Relay
 from tests.cluster.runners import task
 from tests.cluster.sshd import machine
 from tests.cluster.watching import Watch, is_gone, survey
-from tests.commands import wait_until
+from tests.commands import ROOT, wait_until
 
 HERE = os.uname().nodename
 
@@ -155,9 +158,40 @@ def test_a_host_with_a_full_disk_is_turned_away_and_keeps_no_partial_file(listen
     assert not list((tmp_path / "full/cache/files").iterdir())
 
 
-def test_another_protocol_version_is_told_at_both_ends(listening, join, monkeypatch):
-    monkeypatch.setattr("farm.cluster.messages.PROTOCOL", 2)
-    watch, worker = Watch(listening()), join()
+@pytest.fixture
+def copy_of_farm(tmp_path):
+    """A checkout that the test may edit."""
+    folder = tmp_path / "copy"
+    shutil.copytree(ROOT / "farm", folder / "farm", ignore=shutil.ignore_patterns("demo"))
+    shutil.copy(ROOT / "boot_worker.py", folder)
+    return folder
+
+
+def append(path, line):
+    path.write_text(f"{path.read_text()}{line}\n")
+
+
+def test_other_source_of_the_same_version_is_told_at_both_ends(listening, join, copy_of_farm):
+    append(copy_of_farm / "farm/work.py", "# Another commit.")
+    watch, worker = Watch(listening()), join(checkout=copy_of_farm)
+    assert worker.wait(60) == 2
+    for said in (watch.until_notice("turned away").notices(), worker.said()):
+        theirs, ours = re.search(r"it runs farm (\S+), and the collector (\S+)\. Install", said).groups()
+        assert theirs != ours == release()
+
+
+def test_a_waiting_worker_whose_source_changes_asks_to_be_restarted(listening, join, copy_of_farm):
+    worker = join(checkout=copy_of_farm)
+    wait_until(lambda: "Waiting for a collector" in worker.said())
+    append(copy_of_farm / "farm/work.py", "# An upgrade.")
+    listening()
+    assert worker.wait(60) == 2
+    assert "Start it again" in worker.said()
+
+
+def test_another_protocol_version_is_told_at_both_ends(listening, join, copy_of_farm):
+    append(copy_of_farm / "farm/cluster/messages.py", "PROTOCOL = 1")
+    watch, worker = Watch(listening()), join(checkout=copy_of_farm)
     watch.until_notice("protocol version 1, and the collector 2")
     assert worker.wait(60) == 2
     assert "protocol version 1, and the collector 2" in worker.said()

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from farm.cluster import messages as wire
-from farm.cluster.columns import pack_rows, unpack_rows
-from farm.work import Rows
+from farm.cluster.columns import pack_rows, trim_rows, unpack_rows
+from farm.work import Rows, read_payload
 
 DIGEST = "ab" * 32
 FILE = wire.File("/data/model.zip", DIGEST, 10)
@@ -117,3 +117,23 @@ def test_a_column_that_cannot_travel_is_named(column):
 def test_the_greeting_of_any_version_can_be_read():
     future = wire.encode({"type": "Hello2", "protocol": 7, "name": "node", "new": [1]})
     assert wire.decode_greeting(future) == wire.Greeting(7, "node")
+
+
+def test_an_unknown_field_in_a_message_is_named():
+    for message in SAMPLES:
+        with pytest.raises(wire.Malformed, match="novelty"):
+            wire.decode(wire.encode(msgspec.msgpack.decode(wire.encode(message)) | {"novelty": 1}))
+
+
+def test_an_unknown_field_deep_in_a_payload_is_named():
+    class Inner(msgspec.Struct):
+        scale: float
+
+    kind = tuple[dict[str, list[Inner]], int]
+    assert read_payload(wire.encode([{"a": [{"scale": 2}]}, 7]), kind) == ({"a": [Inner(2.0)]}, 7)
+    with pytest.raises(ValueError, match="'noise'"):
+        read_payload(wire.encode([{"a": [{"scale": 2, "noise": 0.1}]}, 7]), kind)
+
+
+def test_trimmed_rows_still_say_how_they_were_computed():
+    assert trim_rows(Rows(5, 8, COLUMNS, computed_by="native"), 6, 7).computed_by == "native"

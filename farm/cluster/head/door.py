@@ -9,6 +9,8 @@ from farm.cluster import messages as wire
 from farm.cluster.head.catalogue import Catalogue
 from farm.cluster.head.roster import Roster, Session
 from farm.cluster.mailbox import Mailbox
+from farm.cluster.options import LOCAL
+from farm.cluster.release import release, same_source
 from farm.cluster.transport.gate import Gate
 from farm.cluster.transport.sockets import Received
 
@@ -64,11 +66,8 @@ class Door:
 
     def _answer_newcomer(self, received: Received, now: float) -> wire.Message:
         greeting = wire.decode_greeting(received.data)
-        if greeting and greeting.protocol != wire.PROTOCOL:
-            return wire.Refused(
-                f"it speaks protocol version {greeting.protocol}, and the collector {wire.PROTOCOL}. "
-                "Install the same version of farm on both."
-            )
+        if greeting and (mismatch := _mismatch(greeting)):
+            return wire.Refused(f"{mismatch}. Install the same version of farm on both.")
         known = received.route in self._roster.by_route
         match message := wire.decode(received.data):
             case wire.Ping():
@@ -99,3 +98,14 @@ class Door:
             record.absence = "refused"
             if record.note(reason):
                 self._mailbox.notify(f"{record.name} was turned away: {reason}", warning=True)
+
+
+def _mismatch(greeting: wire.Greeting) -> str:
+    """The local supervisor is the collector's own copy, and a local run is spared reading the source."""
+    same_protocol = greeting.protocol == wire.PROTOCOL
+    if same_protocol and (greeting.launch == LOCAL or same_source(greeting.release, release())):
+        return ""
+    text = f"it runs farm {greeting.release}, and the collector {release()}"
+    if not same_protocol:
+        text += f" (it speaks protocol version {greeting.protocol}, and the collector {wire.PROTOCOL})"
+    return text

@@ -1,5 +1,6 @@
 """One run: it turns submissions into leases, and hosts' answers into events."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 
@@ -212,7 +213,7 @@ def _read_rows(done: wire.Done, order: Order, lease: Lease | None) -> Rows:
     rows = unpack_rows(done.rows, done.start, done.stop)
     if not rows.columns and len(rows.failures) < rows.stop - rows.start:
         raise wire.Malformed("a unit has neither a row nor a failure")
-    return rows
+    return dataclasses.replace(rows, computed_by=done.computed_by)
 
 
 def _last_line(text: str) -> str:

@@ -13,6 +13,7 @@ from farm.cluster.host.member import Member, WrongKey, exit_on_signals
 from farm.cluster.host.supervisor import Ending
 from farm.cluster.host.tunnel import Tunnel
 from farm.cluster.options import Address, Share
+from farm.cluster.release import release
 from farm.cluster.ticket import Endpoints
 from farm.cluster.transport.link import Route
 from farm.errors import BadInput, RunStopped
@@ -37,6 +38,7 @@ def join(
     if not allotment.gpus:
         raise BadInput("--workers 0 leaves this machine nothing to do. Give 1 or more.")
     exit_on_signals(signal.SIGHUP)
+    release()  # Read now, before an upgrade can change it.
     with contextlib.ExitStack() as stack:
         route: Route = Endpoints.of(head)
         if gateway:

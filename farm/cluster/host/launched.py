@@ -1,4 +1,8 @@
-"""Where a supervisor begins when a collector starts it, with a ticket on its standard input."""
+"""Where a supervisor begins when a collector starts it, with a ticket on its standard input.
+
+Collectors of every release start `serve` by this module's path. So the path stays, and so does the reading of
+any release's ticket, or a host of another release would not get as far as being told so.
+"""
 
 import os
 import signal

@@ -16,6 +16,7 @@ from farm.cluster.host.supervisor import Ending, Supervisor
 from farm.cluster.host.supplies import Supplies
 from farm.cluster.keys import fingerprint
 from farm.cluster.options import counted
+from farm.cluster.release import release, release_on_disk
 from farm.cluster.scratch import Scratch
 from farm.cluster.transport.link import Link, Route
 from farm.cluster.transport.sockets import Channel, Network, raise_descriptor_limit
@@ -54,7 +55,7 @@ class Member:
         self._parent = os.getppid()
         with contextlib.ExitStack() as stack:
             scratch, crew = self._start_crew(stack, preload)
-            joined = self._join(math.inf)
+            joined = self._join(math.inf, own_release="")
             assert joined
             self._supervise(stack, *joined, scratch, crew, cache=None, leave_if_refused=False)
 
@@ -62,10 +63,13 @@ class Member:
         """Serves one collector. None if none answered within `patience` seconds."""
         from farm.inputs.folders import cache_folder
 
-        joined = self._join(time.monotonic() + patience)
+        joined = self._join(time.monotonic() + patience, release())
         if joined is None:
             return None
         link, welcome = joined
+        if release_on_disk() != release():
+            link.close()
+            raise BadInput("farm has been upgraded or edited since this process began. Start it again.")
         self._say(f"Joined with {counted(len(self._allotment.gpus), 'worker')}.")
         with contextlib.ExitStack() as stack:
             scratch, crew = self._start_crew(stack, wire.Preload(welcome.preload, []))
@@ -106,13 +110,13 @@ class Member:
         except wire.Malformed:
             return Ending.FORGOTTEN
 
-    def _join(self, deadline: float) -> tuple[Link, wire.Welcome] | None:
+    def _join(self, deadline: float, own_release: str) -> tuple[Link, wire.Welcome] | None:
         allotment = self._allotment
         name, kind = os.uname().nodename, host_kind(allotment.gpu_models)
         while time.monotonic() < deadline:
             link = Link(self._network, self._route, self._secret)
             hello = (name, link.keys.public, allotment.devices, kind, self._launch, allotment.trouble)
-            link.control.send(wire.Hello(wire.PROTOCOL, *hello, self._process))
+            link.control.send(wire.Hello(wire.PROTOCOL, *hello, self._process, own_release))
             welcome = None
             try:
                 welcome = self._await_welcome(link, min(deadline, time.monotonic() + _ATTEMPT_SECONDS))

@@ -16,7 +16,7 @@ from farm.cluster.host.runners import ChangedFile, Runners
 from farm.cluster.host.tether import die_with_parent
 from farm.cluster.transport.sockets import Network
 from farm.errors import BadInput, FarmError
-from farm.work import Batch, Runner
+from farm.work import Batch, Rows, Runner
 
 
 def serve() -> None:
@@ -81,13 +81,15 @@ class Worker:
             self._gauge.show(assign.lease, RUNNING)
             began = time.perf_counter()
             rows = self._compute(runner, assign)
+            packed = pack_rows(rows)
         except Exception as error:
             self._runners.drop(setup.fingerprint)
             return _describe(error, assign.lease, building=runner is None, local=setup.local)
         seconds = time.perf_counter() - began
-        return wire.Done(assign.lease, assign.order, assign.start, assign.stop, seconds, build_seconds, rows)
+        batch = (assign.lease, assign.order, assign.start, assign.stop)
+        return wire.Done(*batch, seconds, build_seconds, packed, wire.sendable(rows.computed_by))
 
-    def _compute(self, runner: Runner, assign: wire.Assign) -> bytes:
+    def _compute(self, runner: Runner, assign: wire.Assign) -> Rows:
         start, stop = assign.start, assign.stop
         inputs = unpack_rows(assign.inputs, start, stop).columns if assign.inputs else {}
         rows = runner.run(Batch(start, stop, inputs, self._gauge.pulse))
@@ -95,7 +97,7 @@ class Worker:
             raise ValueError(f"Asked for units {start} up to {stop}, got {rows.start} up to {rows.stop}.")
         if not rows.columns and len(rows.failures) < stop - start:
             raise ValueError("A runner must give at least one column, unless every unit failed.")
-        return pack_rows(rows)
+        return rows
 
 
 def _describe(error: Exception, lease: int, building: bool, local: bool) -> wire.Broken:
