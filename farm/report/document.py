@@ -5,6 +5,7 @@ Every string is plain text, never markup, so users' names go in as they are.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import singledispatch
 
 import numpy as np
 
@@ -222,3 +223,16 @@ class Document:
 
     def blocks(self) -> Iterator[Block]:
         return (block for section in self.sections for block in section.blocks)
+
+
+@singledispatch
+def describe(result: object) -> Document:
+    """A job's report module registers the function for its result, which so need not import it."""
+    raise NotImplementedError(f"No report is registered for {type(result).__name__}.")
+
+
+class Reported:
+    """A result whose report is registered with `describe`."""
+
+    def document(self) -> Document:
+        return describe(self)
