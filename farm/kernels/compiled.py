@@ -27,7 +27,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def compiled(function: _Function) -> _Function:
     """`numba.njit` that releases the GIL, divides as NumPy does, and never reorders arithmetic.
 
-    The cache is keyed by all the source in the function's folder, so keep what it calls in there.
+    The cache is keyed by all the source in the function's folder, and all of farm that it imports.
     """
     return _jit(function)
 
@@ -50,12 +50,11 @@ class _Cache(NullCache):
         if function.__closure__:
             raise TypeError(f"{function.__qualname__} is a closure, whose values the cache cannot see.")
         file = Path(inspect.getfile(function))
-        self._name = function.__name__.strip("_")
-        self._key = [function.__module__, function.__qualname__, cache.source_digest(file.parent)]
+        self._key = [function.__module__, function.__qualname__, cache.code_digest(file.parent)]
         self._key += [numba.__version__, np.__version__, sys.version, os.environ.get("NUMBA_BOUNDSCHECK", "")]
 
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
-        stored = cache.read_entry(self._path(signature))
+        stored = cache.read_entry([*self._key, str(signature)])
         if stored is None:
             return None
         # Numba would refresh the whole context here, which imports SciPy. Loading needs only the runtime.
@@ -64,10 +63,7 @@ class _Cache(NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            cache.write_entry(self._path(signature), serialize.dumps(result._reduce()))
-
-    def _path(self, signature: Any) -> Path:
-        return cache.entry_path(self._name, [*self._key, str(signature)])
+            cache.write_entry([*self._key, str(signature)], serialize.dumps(result._reduce()))
 
 
 def _from_stream(method: Callable[[Stream, Value], Value], result: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from farm.kernels.codegen import cache
 from farm.kernels.streams import normals, uniforms
 
 TRACED = """
@@ -91,3 +92,17 @@ def test_numba_code_shares_the_streams_and_the_cache(project):
     assert run(project, NUMBA) == [*first[:3], "cached"]
     (project / "source" / "factor.py").write_text("FACTOR = 3")
     assert run(project, NUMBA)[2:] == ["21", "compiled"]
+
+
+def test_the_key_follows_imports_out_of_the_folder_and_ignores_other_modules(tmp_path, monkeypatch):
+    def digest(folder, far, other):
+        root = tmp_path / folder
+        (root / "farm" / "moved").mkdir(parents=True)
+        (root / "farm" / "body.py").write_text("from farm.moved import (\n    near,\n)\n")
+        (root / "farm" / "moved" / "near.py").write_text("def f():\n    from farm.far import FACTOR\n")
+        (root / "farm" / "far.py").write_text(f"FACTOR = {far}")
+        (root / "farm" / "other.py").write_text(f"FACTOR = {other}")
+        monkeypatch.setattr(cache, "_IMPORT_ROOT", root)
+        return cache.code_digest(root / "farm" / "body.py")
+
+    assert digest("a", 1, 1) == digest("b", 1, 2) != digest("c", 2, 1)

@@ -1,47 +1,50 @@
 """Machine code on disk, keyed by everything that it was made from."""
 
-import contextlib
+import functools
 import hashlib
+import re
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 
 import llvmlite
 
-from farm.inputs.folders import cache_folder, write_whole
+from farm.cache import Cache
 from farm.kernels.codegen import cpu
 
-_CHECKSUM_BYTES = 32
+_CACHE = Cache("kernels")
+_TARGET = [llvmlite.__version__, cpu.TRIPLE, cpu.NAME, cpu.FEATURES, str(object.__basicsize__)]
+_IMPORT_ROOT = Path(__file__).parents[__name__.count(".")]
+_FARM_IMPORT = re.compile(rb"^\s*(?:from|import) (farm[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
-@cache
-def source_digest(path: Path) -> str:
-    """Of one file, or of all the Python files under a folder."""
-    files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
+def code_digest(*paths: Path) -> str:
+    """Of these files or folders, and of every module of farm that they import, however indirectly."""
+    waiting = [file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path])]
+    digests: dict[Path, bytes] = {}
+    while waiting:
+        file = waiting.pop()
+        if file not in digests:
+            digests[file], imported = _read(file)
+            waiting += imported
+    return hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
 
 
-# Taken on import, so that an upgrade under a running process cannot file old code under the new key.
-_COMMON_KEY = [source_digest(Path(__file__).parent.parent), llvmlite.__version__]
-_COMMON_KEY += [cpu.TRIPLE, cpu.NAME, cpu.FEATURES, str(object.__basicsize__)]
-
-
-def entry_path(name: str, key: Iterable[str]) -> Path:
-    digest = hashlib.sha256("\0".join([*_COMMON_KEY, *key]).encode()).hexdigest()
-    return cache_folder("kernels") / f"{name}-{digest[:32]}"
-
-
-def read_entry(path: Path) -> bytes | None:
+def read_entry(key: Iterable[str]) -> bytes | None:
     """None if it is missing or damaged. LLVM would crash on damaged code."""
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return content if hashlib.sha256(content).digest() == checksum else None
+    return _CACHE.get([*_TARGET, *key])
 
 
-def write_entry(path: Path, content: bytes) -> None:
-    """A full disk costs only the time to compile again."""
-    with contextlib.suppress(OSError):
-        write_whole(path, hashlib.sha256(content).digest() + content)
+def write_entry(key: Iterable[str], content: bytes) -> None:
+    """Keeps the code for this processor."""
+    _CACHE.put([*_TARGET, *key], content)
+
+
+@functools.cache
+def _read(file: Path) -> tuple[bytes, list[Path]]:
+    """Once in a process, so that an upgrade under it cannot file old code under a new key."""
+    source = file.read_bytes()
+    modules = []
+    for module, names in _FARM_IMPORT.findall(source):
+        modules += [module, *(module + b"." + name for name in re.findall(rb"\w+", names))]
+    files = [_IMPORT_ROOT / (module.decode().replace(".", "/") + ".py") for module in modules]
+    return hashlib.sha256(source).digest(), [each for each in files if each.is_file()]

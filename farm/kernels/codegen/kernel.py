@@ -18,7 +18,8 @@ from farm.kernels.codegen.values import BUILDER, Operand, Value, as_value
 
 _INTEGER = ir.IntType(64)
 _SYMBOL = "farm_kernel"
-_LOCK = threading.Lock()
+_OWN_DIGEST = cache.code_digest(Path(__file__))
+_LOCK = threading.RLock()
 _ENGINES: list[llvm.ExecutionEngine] = []
 """They own the loaded code, whose addresses are handed out for good."""
 
@@ -26,8 +27,8 @@ _ENGINES: list[llvm.ExecutionEngine] = []
 class Kernel:
     """`body(*variant, *parameters)`, compiled or fetched from the cache on first use.
 
-    The `variant` is fixed at compile time, and its `repr` is part of the cache's key. So are this package,
-    the body's file, and any further `sources` whose code the body traces.
+    The `variant` is fixed at compile time, and its `repr` is part of the cache's key. So are the body's
+    file, any further `sources` whose code it traces, and all of farm that those import.
     """
 
     def __init__(
@@ -38,19 +39,15 @@ class Kernel:
         sources: Sequence[Path] = (),
     ) -> None:
         self._body, self._parameters, self._variant = body, parameters, variant
-        self._key = [repr(variant), *map(cache.source_digest, [Path(inspect.getfile(body)), *sources])]
+        self._key = [
+            body.__qualname__,
+            repr(variant),
+            cache.code_digest(Path(inspect.getfile(body)), *sources),
+        ]
 
     @cached_property
     def address(self) -> int:
-        with _LOCK:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            path = cache.entry_path(self._body.__name__.strip("_"), self._key)
-            machine_code = cache.read_entry(path)
-            if machine_code is None:
-                machine_code = _compile(self._trace())
-                cache.write_entry(path, machine_code)
-            return _load(machine_code)
+        return load_module(self._key, self._trace).get_function_address(_SYMBOL)
 
     @cached_property
     def call(self) -> Callable[..., int]:
@@ -84,6 +81,22 @@ class Kernel:
         return str(module)
 
 
+def load_module(key: Sequence[str], source: Callable[[], str], tunes_loops: bool = False) -> Any:
+    """LLVM's engine, with the code cached under `key`, or else compiled from the text that `source` gives.
+
+    With `tunes_loops`, LLVM unrolls and vectorises loops, where that changes no result.
+    """
+    with _LOCK:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        key = [*key, _OWN_DIGEST]
+        machine_code = cache.read_entry(key)
+        if machine_code is None:
+            machine_code = _compile(source(), tunes_loops)
+            cache.write_entry(key, machine_code)
+        return _load(machine_code)
+
+
 def call(address: Value, *arguments: Pointer | Operand) -> None:
     """From traced code, calls the kernel at this address."""
     builder = BUILDER.get()
@@ -102,20 +115,21 @@ def _target_machine() -> llvm.TargetMachine:
     return target.create_target_machine(cpu.NAME, cpu.FEATURES, opt=2, reloc=relocation, jit=True)
 
 
-def _compile(source: str) -> bytes:
+def _compile(source: str, tunes_loops: bool) -> bytes:
     machine, module = _target_machine(), llvm.parse_assembly(source)
     module.data_layout = str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    options.loop_vectorization = options.loop_unrolling = tunes_loops
+    options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
 
 
-def _load(machine_code: bytes) -> int:
+def _load(machine_code: bytes) -> llvm.ExecutionEngine:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
     _ENGINES.append(engine)
-    return engine.get_function_address(_SYMBOL)
+    return engine
