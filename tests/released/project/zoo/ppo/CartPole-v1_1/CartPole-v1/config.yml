@@ -1,0 +1,3 @@
+env_wrapper:
+- utils.wrappers.MaskVelocityWrapper
+- utils.wrappers.TimeFeatureWrapper

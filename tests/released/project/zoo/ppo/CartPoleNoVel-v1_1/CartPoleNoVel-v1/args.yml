@@ -1,0 +1,3 @@
+algo: ppo
+env: CartPoleNoVel-v1
+seed: 0

@@ -1,0 +1,7 @@
+algo: ppo
+env: Yard-v0
+env_kwargs:
+  forces: true
+gym_packages:
+- yards
+seed: 0

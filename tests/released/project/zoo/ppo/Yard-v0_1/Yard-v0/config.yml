@@ -1,0 +1,1 @@
+env_wrapper: rl_zoo3.wrappers.HistoryWrapper
