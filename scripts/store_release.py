@@ -7,6 +7,7 @@ It leaves what is there alone. To add a run, list it here and run this with the 
 
 import contextlib
 import json
+import os
 import re
 import runpy
 import shlex
@@ -164,6 +165,7 @@ def store_runs(project):
                 make_run(name)
                 manifest = Path(name, "run.json")
                 text = manifest.read_text().replace(str(project), "/project")
+                text = text.replace(str(project.parent / "cache"), "/cache")
                 manifest.write_text(re.sub(rf"{tempfile.gettempdir()}/farm-\w+", "/scratch", text))
                 shutil.copytree(name, RELEASED / "runs" / name, ignore=shutil.ignore_patterns("lock"))
 
@@ -195,6 +197,7 @@ def store_flags():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="farm-") as folder:
+        os.environ["FARM_CACHE"] = str(Path(folder, "cache"))  # A run can name a file in the cache.
         store_flags()
         store_runs(Path(folder, "project"))
         store_answers(Path(folder))
