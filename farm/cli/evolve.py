@@ -47,15 +47,9 @@ def command(**flags: Any) -> int:
       farm evolve --config configs/evolve-pendulum.yaml
       farm evolve --env Pendulum-v1 --objectives '[maximize: return, minimize: action_cost]'
     """
-    from farm.jobs.evolve.request import read_request
+    from farm.jobs.evolve.request import plan_evolution, read_request
 
     request, settings = read_request(flags), read_settings(flags)
-
-    def prepare(session: Any) -> Any:
-        from farm.jobs.evolve.planning import plan_evolution
-
-        return plan_evolution(request, settings, session)
-
     return begin(
-        flags, prepare, ["farm.jobs.evolve.runner" if request.function else "farm.jobs.evolve.playing"]
+        flags, lambda session: plan_evolution(request, settings, session), ["farm.jobs.evolve.runner"]
     )

@@ -1,23 +1,59 @@
-"""What a user asks of an evolution, checked as far as it can be without running their code."""
+"""From what a user asks of an evolution to the job, with every refusal made before any work."""
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
 from farm.errors import BadInput
+from farm.inputs.folders import expand_home
 from farm.inputs.numbers import real_number, whole_number
 from farm.inputs.references import is_reference
+from farm.inputs.spaces import Space
+from farm.inputs.user_code import shipped_files
 from farm.inputs.yaml_files import parse_yaml
-from farm.jobs.evolve.finals import MOST_HELD_OUT
-from farm.jobs.evolve.objectives import Goal, Objectives, parse_objectives
+from farm.jobs.evaluate.planning import names_a_file, plan_subject, plan_subjects
+from farm.jobs.evaluate.settings import Settings
+from farm.jobs.evaluate.subject import Subject
+from farm.jobs.evolve import scores
+from farm.jobs.evolve.architecture import Architecture, read_architecture
+from farm.jobs.evolve.job import MOST_GENERATIONS, Evolution
+from farm.jobs.evolve.population import MOST_HELD_OUT, Population
+from farm.jobs.evolve.search import (
+    Goal,
+    Objectives,
+    PolicyProblem,
+    Search,
+    VectorProblem,
+    names_a_function,
+    parse_objectives,
+)
+from farm.jobs.evolve.variation import Breeder
+from farm.jobs.session import Session
+from farm.kernels.network import Network
+from farm.policies.cache import keep_file
+from farm.policies.finding import find_policies
+from farm.policies.spec import PolicySpec, Recipe
+from farm.rollout.fit import check_fit
+from farm.rollout.sight import stacked_shape
+from farm.store.columns import decode_columns, encode_columns
+from farm.store.folder import RunFolder, is_run_folder
+from farm.work import FileRef
 
 MOST_MEMBERS = 5_000
-MOST_GENERATIONS = 1_000_000
 MOST_EPISODES = 10_000
 MOST_LAYERS = 16
 MOST_GENES = 1_000_000
 _LARGEST_BOUND = 1e300
+DEFAULT_HIDDEN = [32, 32]
+DEFAULT_EPISODES = 8
+MOST_BYTES = 2**29
+"""Of the genomes of a population and its children."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,3 +184,237 @@ def _reference(given: Any, objectives: Objectives) -> list[float]:
             f"not {given!r:.80}."
         )
     return point
+
+
+def plan_evolution(request: Request, settings: Settings, session: Session) -> Evolution:
+    shipped = shipped_files(settings.ship)
+    plan = _plan_vectors if request.function else _plan_policies
+    job = Evolution(
+        **plan(request, settings, session),
+        generations=request.generations,
+        held_out=request.held_out,
+        reference=request.reference,
+        start_from=request.start_from,
+        shipped=shipped,
+    )
+    return job.resized(request.generations)
+
+
+def _plan_policies(request: Request, settings: Settings, session: Session) -> dict[str, Any]:
+    start = _policy_origin(request, settings, session)
+    subject = start.subject
+    architecture = start.architecture
+    names = request.objectives.names
+    architecture.check(subject.setup.env.id)
+    if request.hidden not in (None, architecture.hidden):
+        raise BadInput(
+            f"hidden is {request.hidden}, but {request.start_from} has {architecture.hidden}. Drop hidden."
+        )
+    _check_size(request, architecture.size, np.float32)
+    # The run keeps the weights and statistics themselves, so it does not depend on the files they came from.
+    policy = PolicySpec(name="members", kind="lowered", uses_masks=architecture.algorithm == "MaskablePPO")
+    problem = PolicyProblem(
+        setup=replace(subject.setup, policy=policy, deterministic=True), architecture=architecture
+    )
+    scales = architecture.fresh_scales() if start.scales is None else start.scales
+    files = {"origin": _origin_file(genomes=start.genomes[: request.population], scales=scales)}
+    if start.scalings:
+        files["scalings"] = keep_file(start.scalings, ".scalings")
+    search = _search(request, settings, problem)
+    functions = [name for name in names if names_a_function(name)]
+    code = scores.load_functions(session.helper, functions, problem.setup.env.imports)
+    problem = scores.with_scores(
+        session.helper, problem, subject.trial, names, _paths(files), _probes(search, files)
+    )
+    return {
+        "search": replace(search, problem=problem),
+        "files": files,
+        "trial": subject.trial,
+        "code": subject.code | code,
+        "warnings": subject.warnings,
+    }
+
+
+def _policy_origin(request: Request, settings: Settings, session: Session) -> PolicyOrigin:
+    if not request.start_from:
+        return _from_random(request.hidden, settings, session)
+    if is_run_folder(path := expand_home(request.start_from)):
+        return _from_run(path, settings, session)
+    return _from_policy(request.start_from, settings, session)
+
+
+def _plan_vectors(request: Request, settings: Settings, session: Session) -> dict[str, Any]:
+    assert request.function and request.bounds
+    _check_size(request, len(request.bounds), np.float64)
+    files = {"origin": _origin_file(genomes=_earlier_vectors(request)[: request.population])}
+    problem = VectorProblem(
+        function=request.function,
+        bounds=request.bounds,
+        imports=list(settings.imports),
+        timeout=settings.episode_timeout,
+    )
+    search = _search(request, settings, problem)
+    code = scores.load_functions(session.helper, [problem.function], problem.imports)
+    probed = scores.check_function(session.helper, problem, request.objectives.names, _probes(search, files))
+    noisy = probed.noisy or (request.episodes or 1) > 1
+    warning = (
+        f"{problem.function} is not reproducible: the same vector and seed gave different scores. "
+        "Results will change from run to run. Draw from the global np.random, which farm seeds for each call."
+    )
+    return {
+        "search": replace(
+            search,
+            problem=replace(problem, noisy=noisy, repeats=probed.repeats),
+            episodes=search.episodes if noisy else 1,
+        ),
+        "files": files,
+        "code": code,
+        "warnings": [] if probed.repeats else [warning],
+    }
+
+
+def _earlier_vectors(request: Request) -> np.ndarray:
+    if not request.start_from:
+        return np.zeros(0)
+    earlier = _read_earlier(expand_home(request.start_from))
+    bounds = np.array(request.bounds)
+    if not isinstance(earlier.search.problem, VectorProblem) or earlier.genomes.shape[1] != len(bounds):
+        raise BadInput(
+            f"{request.start_from} did not evolve vectors of {len(bounds):,} variables. "
+            "Start from a run that did, or drop start_from."
+        )
+    return np.clip(earlier.genomes, bounds[:, 0], bounds[:, 1])
+
+
+def _search(request: Request, settings: Settings, problem: PolicyProblem | VectorProblem) -> Search:
+    return Search(
+        problem=problem,
+        objectives=request.objectives,
+        population=request.population,
+        offspring=request.offspring,
+        episodes=request.episodes or DEFAULT_EPISODES,
+        seed=settings.seed,
+    )
+
+
+def _check_size(request: Request, genes: int, dtype: type) -> None:
+    size = (request.population + request.offspring) * genes * np.dtype(dtype).itemsize
+    if genes > MOST_GENES or size > MOST_BYTES:
+        raise BadInput(
+            f"A member has {genes:,} values, and a generation would take {size >> 20:,} MB. The limits are "
+            f"{MOST_GENES:,} values and {MOST_BYTES >> 20} MB. Use smaller members, or fewer."
+        )
+
+
+def _origin_file(**arrays: np.ndarray) -> FileRef:
+    return keep_file(encode_columns(dict(arrays)), ".origin")
+
+
+def _paths(files: dict[str, FileRef]) -> dict[str, Path]:
+    return {key: Path(file.path) for key, file in files.items()}
+
+
+def _probes(search: Search, files: dict[str, FileRef]) -> np.ndarray:
+    return Breeder(search, _paths(files)).genomes(np.arange(scores.PROBED_MEMBERS), {})
+
+
+@dataclass(frozen=True)
+class PolicyOrigin:
+    subject: Subject
+    architecture: Architecture
+    genomes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    scales: np.ndarray | None = None
+    """None for those of a new network."""
+    scalings: bytes | None = None
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    search: Search
+    genomes: np.ndarray
+    """Its population, the best first."""
+    files: dict[str, bytes]
+
+
+def _read_earlier(path: Path) -> EarlierRun:
+    with RunFolder.open(path) as run:
+        population = Population.load(run.results) if run.manifest.kind == "evolve" else None
+        if population is None:
+            raise BadInput(f"{path} holds no evolved population. Start from a `farm evolve` run or a policy.")
+        try:
+            search = msgspec.convert(run.manifest.job["search"], Search)
+            kept = msgspec.convert(run.manifest.job["files"], dict[str, FileRef])
+            files = {key: Path(run.locate(file).path).read_bytes() for key, file in kept.items()}
+        except (KeyError, msgspec.ValidationError, OSError) as error:
+            raise BadInput(f"{path} is damaged ({error}). Restore it, or start from another run.") from error
+    return EarlierRun(search, population.genomes[np.lexsort([-population.room, population.fronts])], files)
+
+
+def _from_random(hidden: list[int] | None, settings: Settings, session: Session) -> PolicyOrigin:
+    subject = _plan_env(Recipe(), settings, session)
+    facts = subject.setup.facts
+    masked = facts.has_masks and facts.actions.kind in ("Discrete", "MultiDiscrete")
+    architecture = Architecture(
+        observations=_stacked(facts.observations, subject.setup.frame_stack),
+        actions=facts.actions,
+        hidden=DEFAULT_HIDDEN if hidden is None else hidden,
+        algorithm="MaskablePPO" if masked else "PPO",
+    )
+    return PolicyOrigin(subject, architecture)
+
+
+def _from_policy(path: str, settings: Settings, session: Session) -> PolicyOrigin:
+    if not names_a_file(path):
+        raise BadInput(f"start_from must be an SB3 zip, an RL Zoo folder or an earlier run, not {path!r}.")
+    if len(found := find_policies([path], None, settings.normalize)) > 1:
+        raise BadInput(f"start_from: {path} holds {len(found)} policies. Name one, such as {found[0].path}.")
+    (subject,) = plan_subjects([path], settings, session)
+    policy = subject.setup.policy
+    if policy.kind != "lowered":
+        raise BadInput(
+            f"{policy.name} cannot be evolved, since {policy.why_not_lowered}. Start from a plain MlpPolicy, "
+            "or from random weights."
+        )
+    files = {key: Path(file.path) for key, file in subject.files(session.helper).items()}
+    architecture, genome = read_architecture(Network.load(files["network"]), policy.algorithm, policy.name)
+    scalings = files["scalings"].read_bytes() if "scalings" in files else None
+    return PolicyOrigin(subject, architecture, genome[None], architecture.trained_scales(genome), scalings)
+
+
+def _from_run(path: Path, settings: Settings, session: Session) -> PolicyOrigin:
+    earlier = _read_earlier(path)
+    if not isinstance(problem := earlier.search.problem, PolicyProblem):
+        raise BadInput(f"{path} evolved a function's vectors. Give its function and bounds too.")
+    env = problem.setup.env
+    architecture = problem.architecture
+    recipe = Recipe(
+        env_id=env.id,
+        env_args=env.arguments if settings.env in (None, env.id) else {},
+        imports=env.imports,
+        wrappers=env.wrappers,
+        vec_wrappers=env.vec_wrappers,
+        frame_stack=problem.setup.frame_stack,
+    )
+    subject = _plan_env(recipe, settings, session)
+    setup = subject.setup
+    scalings = earlier.files.get("scalings")
+    wanted = (architecture.observations, architecture.actions)
+    given = (setup.facts.observations, setup.facts.actions)
+    warnings = check_fit(str(path), setup.env.id, wanted, given, setup.frame_stack, scalings is not None)
+    subject = replace(subject, warnings=[*subject.warnings, *warnings])
+    scales = np.asarray(decode_columns(earlier.files["origin"])["scales"])
+    return PolicyOrigin(subject, architecture, earlier.genomes, scales, scalings)
+
+
+def _plan_env(recipe: Recipe, settings: Settings, session: Session) -> Subject:
+    if settings.normalize:
+        raise BadInput("--normalize gives the statistics of a trained policy. Name it with --start-from.")
+    subject = plan_subject(PolicySpec(name="members", kind="random"), recipe, settings, session)
+    setup = replace(subject.setup, frame_stack=settings.frame_stack or recipe.frame_stack)
+    return replace(subject, setup=setup)
+
+
+def _stacked(space: Space, frames: int) -> Space:
+    if frames > 1 and (space.kind, len(space.shape)) != ("Box", 1):
+        raise BadInput(f"Evolution stacks only flat Box observations, not {space}. Drop --frame-stack.")
+    return replace(space, shape=stacked_shape(space, frames))

@@ -1,35 +1,45 @@
-"""What an evolution found."""
+"""What an evolution found, and a row for each member that was ever born."""
 
+import json
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from farm.jobs.evolve.finals import Front, Member, read_front
-from farm.jobs.evolve.population import Generation, Population
-from farm.jobs.evolve.search import Search
+from farm.jobs.evolve.population import NO_PARENT, Front, Generation, Member, Population, read_front
+from farm.jobs.evolve.search import Search, VectorProblem
+from farm.jobs.job import Export
 from farm.report.document import Document
 from farm.stats import pareto
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Results
+from farm.work import Column
 
 _MOST_CHARTED = 200
+_MEMBER = ("id", "generation", "mother", "father", "status")
+_HELD_OUT = ("held_out", "low", "high")
 
 
 class EvolutionResult:
     def __init__(
         self, run: RunFolder, search: Search, generations: int, held_out: int, warnings: Sequence[str]
     ) -> None:
-        results, activity = run.results, Activity.load(run.results)
+        results = run.results
+        activity = Activity.load(results)
         population = Population.load(results)
         final = read_front(results, search, population, held_out) if population else Front([])
-        self.run, self.search, self.seconds = run.path, search, activity.seconds
+        self.run = run.path
+        self.search = search
+        self.seconds = activity.seconds
         self.generation = population.generation if population else 0
         self.evaluations = search.born_in(self.generation).stop if population else 0
         """The members that were born. Scoring one again does not count."""
         self.failed = population.failed if population else 0
-        self.front, self.held_out = final.members, final.held_out
+        self.front = final.members
+        self.held_out = final.held_out
         self.finished = self.generation == generations and bool(final.held_out or not search.noisy)
         self.warnings = [*warnings, *activity.cautions, *filter(None, [final.caveat])]
         self.failures: Counter[str] = Counter()
@@ -73,11 +83,54 @@ class EvolutionResult:
         }
 
     def document(self) -> Document:
-        from farm.jobs.evolve.document import describe_evolution
+        from farm.jobs.evolve.report import describe
 
-        return describe_evolution(self)
+        return describe(self)
 
 
 def _member_json(member: Member) -> dict[str, Any]:
     optional = {"ci": member.ci, "x": member.x}
     return {"id": member.id, "scores": member.scores} | {key: each for key, each in optional.items() if each}
+
+
+def export_members(results: Results, search: Search, held_out: int) -> Export:
+    names = search.objectives.names
+    header = [*_MEMBER, *(f"score_{name}" if name in (*_MEMBER, "x") else name for name in names)]
+    header += [f"{name}_{part}" for name in names for part in _HELD_OUT] if search.noisy else []
+    header += ["x"] if isinstance(search.problem, VectorProblem) else []
+    return Export(header, _chunks(results, search, held_out))
+
+
+def _chunks(results: Results, search: Search, held_out: int) -> Iterator[list[Column]]:
+    population = Population.load(results)
+    if population is None:
+        return
+    front = {member.id: member for member in read_front(results, search, population, held_out).members}
+    alive = dict(zip(population.ids.tolist(), population.genomes, strict=True))
+    for generation in Generation.load(results, range(1, population.generation + 1)):
+        ids = generation.ids[generation.is_child].tolist()
+        scores = generation.scores[generation.is_child]
+        statuses = [
+            "front" if each in front else "alive" if each in alive else "failed" if failed else "dropped"
+            for each, failed in zip(ids, np.isnan(scores[:, 0]), strict=True)
+        ]
+        parents = [["" if each == NO_PARENT else str(each) for each in side] for side in generation.parents.T]
+        columns: list[Column] = [
+            np.array(ids),
+            np.full(len(ids), generation.number),
+            *parents,
+            statuses,
+            *scores.T,
+        ]
+        if search.noisy:
+            columns += list(np.array([_held_out(front.get(each), scores.shape[1]) for each in ids]).T)
+        if isinstance(search.problem, VectorProblem):
+            columns.append([json.dumps(alive[each].tolist()) if each in alive else "" for each in ids])
+        yield columns
+
+
+def _held_out(member: Member | None, scores: int) -> list[float]:
+    if member is None or not member.ci:
+        return [math.nan] * (scores * len(_HELD_OUT))
+    unknown = (math.nan, math.nan)
+    return [value for name, mean in member.scores.items() for value in (mean, *(member.ci[name] or unknown))]

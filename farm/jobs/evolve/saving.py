@@ -13,9 +13,8 @@ import numpy as np
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.folders import write_whole
-from farm.jobs.evolve.finals import read_front
 from farm.jobs.evolve.job import Evolution
-from farm.jobs.evolve.population import Population
+from farm.jobs.evolve.population import Population, read_front
 from farm.jobs.evolve.search import PolicyProblem
 from farm.jobs.job import load_job, require_unchanged
 from farm.report.document import Block, Caution, Code, Document, Section, Text
@@ -35,7 +34,7 @@ class Saved:
     def to_json(self) -> dict[str, Any]:
         problem = self.job.search.problem
         return {
-            "algorithm": problem.blueprint.algorithm if isinstance(problem, PolicyProblem) else None,
+            "algorithm": problem.architecture.algorithm if isinstance(problem, PolicyProblem) else None,
             "members": [{"id": member, "file": str(path)} for member, path in self.files.items()],
         }
 
@@ -51,7 +50,7 @@ class Saved:
         if not isinstance(problem, PolicyProblem):
             yield Code(f"x = numpy.load({str(path)!r})")
             return
-        algorithm = problem.blueprint.algorithm
+        algorithm = problem.architecture.algorithm
         package = "sb3_contrib" if algorithm == "MaskablePPO" else "stable_baselines3"
         yield Text("To evaluate:")
         yield Code(shlex.join(["farm", "eval", str(path), *_env_flags(problem.setup)]))
@@ -125,7 +124,7 @@ def _save_models(problem: PolicyProblem, scalings: Path | None, genomes: dict[Pa
                     f"{_statistics_beside(path)} belongs to another model, and would be applied to this one. "
                     "Remove it, or choose another name."
                 )
-            _write(path, helper.call(f"{module}:pack_model", problem.blueprint, genome, bool(statistics)))
+            _write(path, helper.call(f"{module}:pack_model", problem.architecture, genome, bool(statistics)))
 
 
 def _statistics_beside(model: Path) -> Path:

@@ -16,7 +16,7 @@ from torch import nn
 
 from farm.errors import RunStopped
 from farm.inputs.spaces import Space
-from farm.jobs.evolve.blueprint import Blueprint, read_blueprint
+from farm.jobs.evolve.architecture import Architecture, read_architecture
 from farm.kernels.network import load_scalings
 from farm.policies.sb3.loading import load_model
 from farm.policies.sb3.lowering import ACTIVATIONS, lower
@@ -38,21 +38,21 @@ class _Spaces(gym.Env):
         self.observation_space, self.action_space = _gym_space(observations), _gym_space(actions)
 
 
-def pack_model(blueprint: Blueprint, genome: np.ndarray, normalised: bool) -> bytes:
+def pack_model(architecture: Architecture, genome: np.ndarray, normalised: bool) -> bytes:
     """All but the acting network is as in a new model."""
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
-        model = _new_model(blueprint)
+        model = _new_model(architecture)
     if normalised:
         # The mark by which a model is known to need its statistics.
         model._last_original_obs = np.zeros(0)
-    for names in _ACTING_MODULES[blueprint.algorithm]:
+    for names in _ACTING_MODULES[architecture.algorithm]:
         modules = [inner for name in names for inner in model.policy.get_submodule(name).modules()]
         linear = [module for module in modules if isinstance(module, nn.Linear)]
-        for module, layer in zip(linear, blueprint.network(genome).layers, strict=True):
+        for module, layer in zip(linear, architecture.network(genome).layers, strict=True):
             module.load_state_dict({"weight": torch.tensor(layer.weight), "bias": torch.tensor(layer.bias)})
     model.save(file := io.BytesIO())
-    _require_same(file.getvalue(), blueprint, genome)
+    _require_same(file.getvalue(), architecture, genome)
     return file.getvalue()
 
 
@@ -73,24 +73,26 @@ def pack_statistics(observations: Space, actions: Space, scalings: Path) -> byte
     return pickle.dumps(normaliser)
 
 
-def _new_model(blueprint: Blueprint) -> Any:
-    activation = next(module for module, name in ACTIVATIONS.items() if name == blueprint.activation)
-    policy: dict[str, Any] = {"net_arch": blueprint.hidden, "activation_fn": activation}
+def _new_model(architecture: Architecture) -> Any:
+    activation = next(module for module, name in ACTIVATIONS.items() if name == architecture.activation)
+    policy: dict[str, Any] = {"net_arch": architecture.hidden, "activation_fn": activation}
     options: dict[str, Any] = {}
     # SB3 has squashed actions in PPO, and clipped means in SAC, only together with gSDE.
-    if blueprint.algorithm == "PPO" and blueprint.squash:
+    if architecture.algorithm == "PPO" and architecture.squash:
         policy["squash_output"] = options["use_sde"] = True
-    if blueprint.clip_mean:
-        policy["clip_mean"], options["use_sde"] = blueprint.clip_mean, True
-    kind = "MultiInputPolicy" if blueprint.observations.kind == "Dict" else "MlpPolicy"
-    env = _Spaces(blueprint.observations, blueprint.actions)
-    return _ALGORITHMS[blueprint.algorithm](kind, env, policy_kwargs=policy, device="cpu", **options)
+    if architecture.clip_mean:
+        policy["clip_mean"], options["use_sde"] = architecture.clip_mean, True
+    kind = "MultiInputPolicy" if architecture.observations.kind == "Dict" else "MlpPolicy"
+    env = _Spaces(architecture.observations, architecture.actions)
+    return _ALGORITHMS[architecture.algorithm](kind, env, policy_kwargs=policy, device="cpu", **options)
 
 
-def _require_same(content: bytes, blueprint: Blueprint, genome: np.ndarray) -> None:
-    read, weights = read_blueprint(lower(load_model(content, Path("The member"))), blueprint.algorithm, "It")
-    in_order = list(read.observations.parts) == list(blueprint.observations.parts)
-    if not (read == blueprint and in_order and np.array_equal(weights, genome)):
+def _require_same(content: bytes, architecture: Architecture, genome: np.ndarray) -> None:
+    read, weights = read_architecture(
+        lower(load_model(content, Path("The member"))), architecture.algorithm, "It"
+    )
+    in_order = list(read.observations.parts) == list(architecture.observations.parts)
+    if not (read == architecture and in_order and np.array_equal(weights, genome)):
         raise RunStopped("This version of SB3 builds another network than the member's, so it is not saved.")
 
 

@@ -1,34 +1,56 @@
 """Checks, before any work, that a problem gives the scores that the objectives name."""
 
+import random
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from farm.envs.global_generators import seed_global_generators
 from farm.envs.spec import EnvTrial
-from farm.errors import BadInput
+from farm.errors import BadInput, describe_failure
 from farm.helper import Helper
-from farm.jobs.evolve.objectives import unknown_score
-from farm.jobs.evolve.probing import Probed, with_metrics
-from farm.jobs.evolve.search import BUILT_IN_SCORES, PolicyProblem, VectorProblem, names_a_function
+from farm.inputs.references import resolve_reference
+from farm.inputs.user_code import import_own_code
+from farm.jobs.evolve.runner import FunctionPlayer, PolicyPlayer, as_score
+from farm.jobs.evolve.search import (
+    BUILT_IN_SCORES,
+    PolicyProblem,
+    VectorProblem,
+    names_a_function,
+    unknown_score,
+)
 from farm.rollout.outcomes import SUMMED
-from farm.work import FileRef
+from farm.work import FileRef, unwatched_pulse
 
 PROBED_MEMBERS = 10
-_PROBING = "farm.jobs.evolve.probing"
 _EPISODE_SECONDS = 30.0
+_SEED = 1_000_003
+
+
+@dataclass(frozen=True)
+class Probed:
+    numbers: list[str] = field(default_factory=list)
+    """The keys that hold one number."""
+    others: list[str] = field(default_factory=list)
+    failure: str = ""
+    noisy: bool = False
+    repeats: bool = True
 
 
 def load_functions(helper: Helper, references: Sequence[str], imports: Sequence[str]) -> dict[str, FileRef]:
-    return helper.call(f"{_PROBING}:load_functions", references, imports) if references else {}
+    return helper.call(f"{__name__}:import_functions", references, imports) if references else {}
 
 
 def check_function(
     helper: Helper, problem: VectorProblem, names: Sequence[str], genomes: np.ndarray
 ) -> Probed:
     """It may fail at some points, but not at all of them."""
-    tried, function = [], problem.function
+    tried = []
+    function = problem.function
     timeout = problem.timeout and _EPISODE_SECONDS + 3 * problem.timeout
     for genome in genomes:
         tried.append(probed := _probe(helper, "probe_function", problem, names, genome, timeout=timeout))
@@ -64,7 +86,8 @@ def with_scores(
         if key in info.others or not (key in info.numbers or key in trial.info_keys or unjudged):
             known = Probed([*BUILT_IN_SCORES, *info.numbers], info.others)
             raise _unusable(key, problem.setup.env.id, known)
-    problem = with_metrics(problem, [*keys, *(info.numbers if functions else [])])
+    metrics = [*keys, *info.numbers] if functions else keys
+    problem = replace(problem, setup=replace(problem.setup, metrics=list(dict.fromkeys(metrics))))
     if functions:
         _check_row_functions(helper, problem, functions, files, genomes)
     return problem
@@ -80,7 +103,7 @@ def _check_row_functions(
     for genome in genomes:
         try:
             arguments = (problem, functions, files, genome)
-            probed = helper.call(f"{_PROBING}:probe_scores", *arguments, timeout=_EPISODE_SECONDS)
+            probed = helper.call(f"{__name__}:probe_scores", *arguments, timeout=_EPISODE_SECONDS)
         except BadInput:
             # The environment crashed or is slow, which says nothing about the functions.
             return
@@ -95,7 +118,7 @@ def _check_row_functions(
 
 def _probe(helper: Helper, name: str, *arguments: Any, timeout: float | None = None) -> Probed:
     try:
-        return helper.call(f"{_PROBING}:{name}", *arguments, timeout=timeout)
+        return helper.call(f"{__name__}:{name}", *arguments, timeout=timeout)
     except BadInput:
         return Probed(failure="It ended its process, or hung.")
 
@@ -104,3 +127,77 @@ def _unusable(name: str, owner: str, probed: Probed) -> BadInput:
     if name in probed.others:
         return BadInput(f"{owner} gives {name!r}, but not as one number. Name another score.")
     return unknown_score(name, owner, probed.numbers)
+
+
+# The rest runs in the helper process, where it tries the user's code on a member.
+
+
+def import_functions(references: Sequence[str], imports: Sequence[str]) -> dict[str, FileRef]:
+    """Gives the user's code that they need."""
+    code = import_own_code([*imports, *(reference.partition(":")[0] for reference in references)])
+    for reference in references:
+        if not callable(resolve_reference(reference)):
+            raise BadInput(f"{reference} is not a function. Name one as module:name.")
+    return code
+
+
+def probe_function(problem: VectorProblem, names: Sequence[str], genome: np.ndarray) -> Probed:
+    player = FunctionPlayer(problem, names)
+    try:
+        numbers, others = _sort_keys(first := player.call(genome, _SEED))
+    except Exception as error:
+        return Probed(failure=describe_failure(error))
+    if not set(names) <= set(numbers):
+        return Probed(numbers, others)
+
+    def gives_the_same(seed: int) -> bool:
+        again = player.play(genome[None], np.array([seed]), unwatched_pulse(), 0).scores[0, 0]
+        return np.array_equal(scores, again, equal_nan=True)
+
+    scores = [as_score(first[name], name) for name in names]
+    after_first = _next_draws()
+    differs = not gives_the_same(_SEED + 1)
+    after_second = _next_draws()
+    seed_global_generators(_SEED)
+    # Wins and losses often agree by luck, so drawing counts too, unless the function set a seed of its own.
+    noisy = differs or bool(((after_first != _next_draws()) & (after_first != after_second)).any())
+    return Probed(numbers, others, noisy=noisy, repeats=not noisy or gives_the_same(_SEED))
+
+
+def probe_info(problem: PolicyProblem, files: Mapping[str, Path], genome: np.ndarray) -> Probed:
+    """The keys of one episode's final info."""
+    player = PolicyPlayer(problem, ["return"], files)
+    if failures := player.play(genome[None], np.array([_SEED]), unwatched_pulse(), 0).failures:
+        return Probed(failure=failures[0])
+    return Probed(*_sort_keys(_unnested(player.slots().infos(np.array([0]))[0])))
+
+
+def probe_scores(
+    problem: PolicyProblem, names: Sequence[str], files: Mapping[str, Path], genome: np.ndarray
+) -> Probed:
+    """Has a failure only if an episode ran and a function of its row then raised."""
+    played = PolicyPlayer(problem, names, files).play(genome[None], np.array([_SEED]), unwatched_pulse(), 0)
+    return Probed(failure=played.failures.get(0, "") if played.steps[0] else "")
+
+
+def _next_draws() -> np.ndarray:
+    return np.array([random.random(), np.random.random()])
+
+
+def _sort_keys(values: Mapping[Any, Any]) -> tuple[list[str], list[str]]:
+    numbers, others = [], []
+    for key, value in values.items():
+        try:
+            as_score(value, key)
+            numbers.append(str(key))
+        except (TypeError, ValueError):
+            others.append(str(key))
+    return numbers, others
+
+
+def _unnested(info: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in info.items():
+        name = f"{prefix}{key}"
+        flat |= _unnested(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return flat

@@ -1,19 +1,90 @@
 """Everything that decides a member and its scores. A run stores it, and each worker builds from it."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from farm.envs.classic.catalogue import CATALOGUE
+from farm.errors import BadInput, did_you_mean
 from farm.inputs.references import is_reference
-from farm.jobs.evolve.blueprint import Blueprint
-from farm.jobs.evolve.objectives import Objectives
-from farm.jobs.evolve.variation import BoundedVariation, Variation, WeightVariation, founders
+from farm.jobs.evolve.architecture import Architecture
 from farm.rollout.outcomes import SUMMED
 from farm.rollout.setup import EpisodeSetup
-from farm.store.columns import decode_columns
+
+MOST_GOALS = 32
+_DIRECTIONS = {"maximize": "maximize", "maximise": "maximize", "minimize": "minimize", "minimise": "minimize"}
+_FORM = "Write `maximize: SCORE` or `minimize: SCORE`, or a list of those in order of priority."
+
+
+class Goal(msgspec.Struct, frozen=True):
+    direction: Literal["maximize", "minimize"]
+    score: str
+
+    @property
+    def sign(self) -> float:
+        """What turns the score into a cost, of which less is better."""
+        return -1.0 if self.direction == "maximize" else 1.0
+
+    def __str__(self) -> str:
+        return f"{self.direction} {self.score}"
+
+
+class Objectives(msgspec.Struct, frozen=True):
+    goals: list[list[Goal]]
+    """For each objective, its goals in order of priority."""
+    epsilon: float = 0.0
+
+    @property
+    def names(self) -> list[str]:
+        """The scores, each once. A table of scores has a column for each."""
+        return list(dict.fromkeys(goal.score for objective in self.goals for goal in objective))
+
+    @property
+    def leading(self) -> list[Goal]:
+        return [objective[0] for objective in self.goals]
+
+    def costs(self, scores: np.ndarray) -> list[np.ndarray]:
+        """The objectives, as `farm.stats.pareto` takes them."""
+        return [self.costs_of(objective, scores) for objective in self.goals]
+
+    def costs_of(self, goals: Sequence[Goal], scores: np.ndarray) -> np.ndarray:
+        names = self.names
+        return scores[:, [names.index(goal.score) for goal in goals]] * [goal.sign for goal in goals]
+
+    def __str__(self) -> str:
+        text = "; ".join(", then ".join(map(str, objective)) for objective in self.goals)
+        return f"{text} (epsilon {self.epsilon:g})" if self.epsilon else text
+
+
+def parse_objectives(given: Any) -> list[list[Goal]]:
+    entries = given if isinstance(given, list) else [given]
+    goals = [[_goal(each) for each in (entry if isinstance(entry, list) else [entry])] for entry in entries]
+    if not goals or not all(goals):
+        raise BadInput(f"objectives has an empty list. {_FORM}")
+    if sum(map(len, goals)) > MOST_GOALS:
+        raise BadInput(f"objectives may hold at most {MOST_GOALS} entries. Drop or combine some.")
+    return goals
+
+
+def unknown_score(name: str, owner: str, known: Sequence[str]) -> BadInput:
+    listed = f" Its scores are: {', '.join(known[:20])}." if known else ""
+    return BadInput(f"{owner} has no score {name!r}.{did_you_mean(name, known)}{listed}")
+
+
+def _goal(entry: Any) -> Goal:
+    if not isinstance(entry, Mapping) or len(entry) != 1:
+        raise BadInput(f"objectives: {entry!r:.80} is not one objective. {_FORM}")
+    ((word, score),) = entry.items()
+    direction: Any = _DIRECTIONS.get(str(word).strip().lower())
+    if direction is None:
+        hint = did_you_mean(str(word), ["maximize", "minimize"])
+        raise BadInput(f"objectives: {word!r} is not a direction.{hint} {_FORM}")
+    if not isinstance(score, str) or not score.strip():
+        raise BadInput(f"objectives: {word} needs the name of one score, not {score!r:.80}. {_FORM}")
+    return Goal(direction, score.strip())
+
 
 BUILT_IN_SCORES = ("return", "length", "action_cost")
 
@@ -25,7 +96,8 @@ def names_a_function(score: str) -> bool:
 class PolicyProblem(msgspec.Struct, frozen=True, kw_only=True, tag="policy"):
     setup: EpisodeSetup
     """Its metrics are the info keys that the scores need."""
-    blueprint: Blueprint
+    architecture: Architecture = msgspec.field(name="blueprint")
+    """Runs store it under this name."""
 
     @property
     def idle_action(self) -> int:
@@ -69,22 +141,3 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
 
     def episodes_of(self, generation: int) -> range:
         return range((generation - 1) * self.episodes, generation * self.episodes)
-
-
-class Breeder:
-    """The `origin` file holds the genomes that a run starts from, and a network's scales of mutation."""
-
-    def __init__(self, search: Search, files: Mapping[str, Path]) -> None:
-        origin = decode_columns(files["origin"].read_bytes())
-        self._given = np.asarray(origin["genomes"])
-        self._variation: Variation = (
-            BoundedVariation(search.seed, np.array(search.problem.bounds))
-            if isinstance(search.problem, VectorProblem)
-            else WeightVariation(search.seed, np.asarray(origin["scales"]))
-        )
-
-    def genomes(self, ids: np.ndarray, parents: Mapping[str, np.ndarray]) -> np.ndarray:
-        """`parents` holds each one's `mother` and `father`, or nothing in the first generation."""
-        if not parents:
-            return founders(self._variation, ids, self._given)
-        return self._variation.children(ids, parents["mother"], parents["father"])

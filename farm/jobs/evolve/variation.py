@@ -3,12 +3,16 @@
 Only arithmetic and square roots are used, which give the same bits on every processor.
 """
 
+from collections.abc import Mapping
 from enum import IntEnum
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from farm.jobs.evolve.search import Search, VectorProblem
 from farm.kernels.streams import normals, uniforms
+from farm.store.columns import decode_columns
 
 _CROSSOVER_RATE = 0.9
 _BLEND = 0.25
@@ -25,6 +29,25 @@ class Variation(Protocol):
     def fresh(self, ids: np.ndarray) -> np.ndarray: ...
 
     def children(self, ids: np.ndarray, mothers: np.ndarray, fathers: np.ndarray) -> np.ndarray: ...
+
+
+class Breeder:
+    """The `origin` file holds the genomes that a run starts from, and a network's scales of mutation."""
+
+    def __init__(self, search: Search, files: Mapping[str, Path]) -> None:
+        origin = decode_columns(files["origin"].read_bytes())
+        self._given = np.asarray(origin["genomes"])
+        self._variation: Variation = (
+            BoundedVariation(search.seed, np.array(search.problem.bounds))
+            if isinstance(search.problem, VectorProblem)
+            else WeightVariation(search.seed, np.asarray(origin["scales"]))
+        )
+
+    def genomes(self, ids: np.ndarray, parents: Mapping[str, np.ndarray]) -> np.ndarray:
+        """`parents` holds each one's `mother` and `father`, or nothing in the first generation."""
+        if not parents:
+            return founders(self._variation, ids, self._given)
+        return self._variation.children(ids, parents["mother"], parents["father"])
 
 
 def pick_parents(seed: int, ids: np.ndarray, fronts: np.ndarray, room: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ import yaml
 from farm.cli.evaluation_flags import read_settings
 from farm.cli.evolve import command
 from farm.cluster.options import ClusterOptions
-from farm.jobs.evolve.planning import plan_evolution
-from farm.jobs.evolve.request import read_request
+from farm.jobs.evolve.request import plan_evolution, read_request
 from farm.jobs.session import Session
 from farm.report.progress import TerminalDisplay
 

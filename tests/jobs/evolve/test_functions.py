@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from farm.errors import RunStopped
-from farm.jobs.evolve.export import export_members
-from farm.jobs.evolve.objectives import Goal, Objectives
+from farm.jobs.evolve.result import export_members
 from farm.jobs.evolve.saving import save_members
+from farm.jobs.evolve.search import Goal, Objectives
 from farm.jobs.job import load_job
 from farm.jobs.reporting import report_of
 from farm.report.document import Panels

@@ -9,7 +9,7 @@ import sb3_contrib
 import stable_baselines3
 
 from farm.errors import BadInput
-from farm.jobs.evolve.blueprint import read_blueprint
+from farm.jobs.evolve.architecture import read_architecture
 from farm.jobs.evolve.sb3_models import pack_model
 from farm.policies.sb3.loading import load_model
 from farm.policies.sb3.lowering import lower
@@ -24,18 +24,20 @@ def as_genome(model):
     model.save(file := io.BytesIO())
     algorithm = type(model).__name__
     network = lower(load_model(file.getvalue(), Path("model")))
-    blueprint, genome = read_blueprint(network, NAMES.get(algorithm, algorithm), "model")
-    blueprint.check("Toy")
-    return blueprint, genome
+    architecture, genome = read_architecture(network, NAMES.get(algorithm, algorithm), "model")
+    architecture.check("Toy")
+    return architecture, genome
 
 
 @pytest.mark.parametrize("name", sorted(LOWERED.keys() - REFUSED.keys()))
 def test_a_saved_member_acts_as_the_policy_that_it_was(name):
     model, env = build(LOWERED[name]), Toy(**LOWERED[name].env_args)
-    blueprint, genome = as_genome(model)
-    assert len(blueprint.fresh_scales()) == len(blueprint.trained_scales(genome)) == blueprint.size
-    package = sb3_contrib if blueprint.algorithm == "MaskablePPO" else stable_baselines3
-    member = getattr(package, blueprint.algorithm).load(io.BytesIO(pack_model(blueprint, genome, False)), env)
+    architecture, genome = as_genome(model)
+    assert len(architecture.fresh_scales()) == len(architecture.trained_scales(genome)) == architecture.size
+    package = sb3_contrib if architecture.algorithm == "MaskablePPO" else stable_baselines3
+    member = getattr(package, architecture.algorithm).load(
+        io.BytesIO(pack_model(architecture, genome, False)), env
+    )
     expected, played = ([plain_episode(each, env, seed) for seed in range(2)] for each in (model, member))
     assert np.array(played) == pytest.approx(np.array(expected), rel=1e-4, abs=1e-4)
 

@@ -8,10 +8,10 @@ import pytest
 import stable_baselines3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from farm.jobs.evolve.playing import PolicyPlayer
+from farm.jobs.evolve.runner import PolicyPlayer
 from farm.jobs.evolve.saving import save_members
 from farm.jobs.evolve.sb3_models import pack_model
-from farm.jobs.evolve.search import Breeder
+from farm.jobs.evolve.variation import Breeder
 from farm.policies.sb3.describing import prepare_file
 from farm.report.document import Code
 from farm.rollout.seeds import HELD_OUT, episode_seeds
@@ -30,7 +30,7 @@ def in_sb3(result, member):
     population = population_of(result.run)
     genome = population.genomes[population.ids.tolist().index(member.id)]
     path = result.run / "member.zip"
-    path.write_bytes(pack_model(result.search.problem.blueprint, genome, False))
+    path.write_bytes(pack_model(result.search.problem.architecture, genome, False))
     return stable_baselines3.PPO.load(path)
 
 

@@ -29,7 +29,7 @@ _LEAST_SCALE = 1e-2
 _TRAINED_SHARE = 1 / 8
 
 
-class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
+class Architecture(msgspec.Struct, frozen=True, kw_only=True):
     observations: Space
     actions: Space
     hidden: list[int]
@@ -104,7 +104,7 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
         return f"{layers}, {self.size:,} weights"
 
 
-def read_blueprint(network: Network, algorithm: str, name: str) -> tuple[Blueprint, np.ndarray]:
+def read_architecture(network: Network, algorithm: str, name: str) -> tuple[Architecture, np.ndarray]:
     """Of a trained policy, with its genome. Whatever only sampling uses is left out."""
     *body, last = network.layers
     activations = {layer.activation for layer in body}
@@ -114,7 +114,7 @@ def read_blueprint(network: Network, algorithm: str, name: str) -> tuple[Bluepri
             "Start from another policy, or from random weights."
         )
     head = network.head
-    blueprint = Blueprint(
+    architecture = Architecture(
         observations=network.observations,
         actions=head.actions,
         hidden=[len(layer.bias) for layer in body],
@@ -124,7 +124,7 @@ def read_blueprint(network: Network, algorithm: str, name: str) -> tuple[Bluepri
         algorithm=_SAVED_AS.get(algorithm.partition(" ")[0], "PPO"),
     )
     outputs = _width(head.actions)
-    return blueprint, flatten([*body, Layer(last.weight[:outputs], last.bias[:outputs])])
+    return architecture, flatten([*body, Layer(last.weight[:outputs], last.bias[:outputs])])
 
 
 def flatten(layers: Sequence[Layer]) -> np.ndarray:
