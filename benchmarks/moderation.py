@@ -65,7 +65,9 @@ def write_data(folder: Path, messages: int) -> Path:
 
 def time_loop(policy: Path, data: Path, whole: Timed, sample: float) -> float:
     episodes = round(sample * whole.json["episodes"])
-    loop = time_command(sys.executable, ROOT / "tests/jobs/moderate/plain_loop.py", policy, data, episodes)
+    loop = time_command(
+        sys.executable, ROOT / "tests/domains/moderation/plain_loop.py", policy, data, episodes
+    )
     ours = time_farm("moderate", policy, "--data", data, "--episodes", episodes, FARM_CACHE=cache(data)).json
     if differing := [key for key, value in loop.json["counts"].items() if ours[key] != value]:
         sys.exit(f"The plain loop and farm differ in {', '.join(differing)}.")

@@ -5,7 +5,14 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-MOVED: dict[str, tuple[str, ...]] = {}
+MOVED: dict[str, tuple[str, ...]] = {
+    "farm.envs.moderation": ("farm.domains.moderation",),
+    "farm.envs.moderation.array_env": ("farm.domains.moderation.env",),
+    "farm.envs.moderation.dataset": ("farm.domains.moderation.dataset",),
+    "farm.envs.moderation.gymnasium_env": ("farm.domains.moderation.env",),
+    "farm.envs.moderation.index": ("farm.domains.moderation.index",),
+    "farm.envs.moderation.rules": ("farm.domains.moderation.rules",),
+}
 """Each former module, and the modules that hold its names now."""
 
 RENAMED: dict[str, str] = {}

@@ -10,8 +10,8 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from farm import BadInput
-from farm.envs.moderation import ENV_ID
-from farm.envs.moderation.rules import LANGUAGES
+from farm.domains.moderation import ENV_ID
+from farm.domains.moderation.rules import LANGUAGES
 
 
 def train(data: Path, steps: int, languages: str = ",".join(LANGUAGES), seed: int = 0) -> MaskablePPO:

@@ -40,8 +40,8 @@ def command(policy: str, data: Path, **flags: Any) -> int:
     given = {name: flags[name] for name in names if flags[name] is not None}
 
     def prepare(session: Any) -> Any:
-        from farm.jobs.moderate.planning import Request, plan_moderation
+        from farm.domains.moderation.request import Request, plan_moderation
 
         return plan_moderation(Request(policy, data, **given), session.helper)
 
-    return begin(flags, prepare, ["farm.jobs.moderate.runner"])
+    return begin(flags, prepare, ["farm.domains.moderation.runner"])

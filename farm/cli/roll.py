@@ -26,8 +26,8 @@ def command(expressions: tuple[str, ...], rolls: int, seed: int, **flags: Any) -
     """
 
     def prepare(_: Any) -> Any:
-        from farm.jobs.roll.job import Roll
+        from farm.domains.dice.job import Roll
 
         return Roll.of(expressions, rolls, seed)
 
-    return begin(flags, prepare, ["farm.jobs.roll.runner"])
+    return begin(flags, prepare, ["farm.domains.dice.runner"])

@@ -19,7 +19,7 @@ from farm.errors import BadInput, did_you_mean, install_hint
 from farm.inputs.references import import_module, is_reference, resolve_reference
 
 _REGISTERING_PACKAGES = (
-    "farm.envs.moderation",
+    "farm.domains.moderation",
     "ale_py",
     "mo_gymnasium",
     "minigrid",

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 KINDS = {
     "eval": "farm.jobs.evaluate.job:Evaluation",
     "compare": "farm.jobs.compare.job:Comparison",
-    "moderate": "farm.jobs.moderate.job:Moderation",
-    "roll": "farm.jobs.roll.job:Roll",
+    "moderate": "farm.domains.moderation.job:Moderation",
+    "roll": "farm.domains.dice.job:Roll",
     "evolve": "farm.jobs.evolve.job:Evolution",
     "analyze": "farm.jobs.analyze.job:Analysis",
     "selfplay": "farm.jobs.selfplay.job:SelfPlay",

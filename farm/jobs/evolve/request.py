@@ -73,6 +73,24 @@ class Request:
     reference: list[float] | None
 
 
+@dataclass(frozen=True)
+class PolicyOrigin:
+    subject: Subject
+    architecture: Architecture
+    genomes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    scales: np.ndarray | None = None
+    """None for those of a new network."""
+    scalings: bytes | None = None
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    search: Search
+    genomes: np.ndarray
+    """Its population, the best first."""
+    files: dict[str, bytes]
+
+
 def read_request(flags: dict[str, Any]) -> Request:
     for name, least, most in (
         ("population", 2, MOST_MEMBERS),
@@ -316,24 +334,6 @@ def _paths(files: dict[str, FileRef]) -> dict[str, Path]:
 
 def _probes(search: Search, files: dict[str, FileRef]) -> np.ndarray:
     return Breeder(search, _paths(files)).genomes(np.arange(scores.PROBED_MEMBERS), {})
-
-
-@dataclass(frozen=True)
-class PolicyOrigin:
-    subject: Subject
-    architecture: Architecture
-    genomes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
-    scales: np.ndarray | None = None
-    """None for those of a new network."""
-    scalings: bytes | None = None
-
-
-@dataclass(frozen=True)
-class EarlierRun:
-    search: Search
-    genomes: np.ndarray
-    """Its population, the best first."""
-    files: dict[str, bytes]
 
 
 def _read_earlier(path: Path) -> EarlierRun:

@@ -1,0 +1,1 @@
+"""Applications of farm. They register with the engine by name, and it never imports them."""

@@ -1,7 +1,0 @@
-"""The moderation simulator, which replays recorded chat threads. Importing it registers the environment."""
-
-import gymnasium
-
-ENV_ID = "farm/Moderation-v0"
-
-gymnasium.register(ENV_ID, "farm.envs.moderation.gymnasium_env:ModerationEnv")

@@ -1,1 +1,0 @@
-"""Replays recorded chat threads to a moderation policy."""
