@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
+from farm.domains.dice import report  # noqa: F401
 from farm.domains.dice.counts import Counts
 from farm.domains.dice.odds import measure
 from farm.domains.dice.result import RollResult

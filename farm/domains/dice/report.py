@@ -22,13 +22,15 @@ from farm.report.document import (
     Share,
     Table,
     Values,
+    describe,
 )
 
 _MOST_BINS = 60
 _MOST_LISTED_TOTALS = 200
 
 
-def describe(result: RollResult) -> Document:
+@describe.register
+def _describe(result: RollResult) -> Document:
     found = result.found()
     cautions: list[Block] = list(map(Caution, result.activity.cautions))
     if not result.clean:

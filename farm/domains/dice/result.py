@@ -9,9 +9,7 @@ import numpy as np
 
 from farm.domains.dice.counts import Counts
 from farm.jobs.job import Export
-from farm.report.document import (
-    Document,
-)
+from farm.report.document import Reported
 from farm.store.activity import Activity
 from farm.work import Column
 
@@ -19,7 +17,7 @@ _Z = 1.959963984540054
 
 
 @dataclass(frozen=True)
-class RollResult:
+class RollResult(Reported):
     run: Path
     expressions: Sequence[str]
     counts: Sequence[Counts]
@@ -55,11 +53,6 @@ class RollResult:
                 yield [[expression] * len(shares), counts.totals, counts.times, shares, *ends]
 
         return Export(["expression", "total", "count", "share", "low", "high"], chunks())
-
-    def document(self) -> Document:
-        from farm.domains.dice.report import describe
-
-        return describe(self)
 
     def found(self) -> list[tuple[str, Counts]]:
         """The expressions that have a finished roll."""

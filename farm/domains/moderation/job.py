@@ -6,6 +6,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
+from farm.domains.moderation import report  # noqa: F401
 from farm.domains.moderation.index import load_index
 from farm.domains.moderation.result import TASK, ModerationResult, Tally, export_threads, read_played
 from farm.domains.moderation.runner import ReplaySetup

@@ -23,6 +23,7 @@ from farm.report.document import (
     Table,
     Text,
     Values,
+    describe,
 )
 from farm.stats.moments import Moments
 
@@ -30,7 +31,8 @@ _BASELINE = "threshold rule"
 _MOST_CHARTED = 30
 
 
-def describe(result: ModerationResult) -> Document:
+@describe.register
+def _describe(result: ModerationResult) -> Document:
     cautions = [Caution(text) for text in _warnings(result)]
     failures = [Section("Failures", list(_failures(result)))] if result.failures else []
     if not result.steps:

@@ -13,7 +13,7 @@ from farm.domains.moderation.fairness import BanRatio, BanTally
 from farm.domains.moderation.rules import ACTIONS, BAN
 from farm.domains.moderation.runner import COUNTS, ReplaySetup, cross_counts, decode_decisions
 from farm.jobs.job import Export
-from farm.report.document import Document
+from farm.report.document import Reported
 from farm.stats.moments import Moments
 from farm.store.activity import Activity
 from farm.store.results import Results
@@ -81,7 +81,7 @@ def export_threads(results: Results, units: int) -> Export:
 
 
 @dataclass(frozen=True)
-class ModerationResult:
+class ModerationResult(Reported):
     run: Path
     setup: ReplaySetup
     synthetic: bool
@@ -155,11 +155,6 @@ class ModerationResult:
                 "ci": self.lead.interval(),
             },
         }
-
-    def document(self) -> Document:
-        from farm.domains.moderation.report import describe
-
-        return describe(self)
 
 
 def _named(counts: np.ndarray) -> dict[str, int]:

@@ -19,7 +19,7 @@ from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.building import build_actor
 from farm.policies.lowered import LoweredActor
 from farm.policies.spec import PolicySpec
-from farm.work import Batch, Columns, Rows
+from farm.work import Batch, Columns, Rows, read_payload
 
 THRESHOLD = "threshold"
 COUNTS = ("return", "length", "false_positives", "false_negatives", "harmless", "toxic")
@@ -60,7 +60,7 @@ def cross_counts(rows: np.ndarray, columns: np.ndarray, height: int, width: int 
 
 class ThreadRunner:
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        setup = msgspec.msgpack.decode(payload, type=ReplaySetup)
+        setup = read_payload(payload, ReplaySetup)
         for module in setup.imports:
             import_module(module)
         self._data = Dataset(files, setup.contents)

@@ -13,6 +13,7 @@ from farm.helper import Helper
 from farm.jobs.engine import Engine
 from farm.jobs.evaluate.plan import describe_env
 from farm.jobs.evaluate.subject import Subject
+from farm.jobs.evolve import report  # noqa: F401
 from farm.jobs.evolve.population import (
     MOST_SELECTING,
     NO_PARENT,

@@ -26,6 +26,7 @@ from farm.report.document import (
     Section,
     Table,
     Text,
+    describe,
 )
 from farm.report.numbers import count, duration, estimate, number
 from farm.stats import pareto
@@ -36,7 +37,8 @@ _MOST_PAIRS = 6
 _MOST_FRONTS = 25
 
 
-def describe(result: EvolutionResult) -> Document:
+@describe.register
+def _describe(result: EvolutionResult) -> Document:
     whole = [_table("The whole front", result, result.front)] if len(result.front) > _MOST_ON_TERMINAL else []
     sections = [
         Section("Front", list(_front(result))),

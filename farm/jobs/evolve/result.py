@@ -11,7 +11,7 @@ import numpy as np
 from farm.jobs.evolve.population import NO_PARENT, Front, Generation, Member, Population, read_front
 from farm.jobs.evolve.search import Search, VectorProblem
 from farm.jobs.job import Export
-from farm.report.document import Document
+from farm.report.document import Reported
 from farm.stats import pareto
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
@@ -23,7 +23,7 @@ _MEMBER = ("id", "generation", "mother", "father", "status")
 _HELD_OUT = ("held_out", "low", "high")
 
 
-class EvolutionResult:
+class EvolutionResult(Reported):
     def __init__(
         self, run: RunFolder, search: Search, generations: int, held_out: int, warnings: Sequence[str]
     ) -> None:
@@ -81,11 +81,6 @@ class EvolutionResult:
             "reference": self.reference,
             "front": list(map(_member_json, self.front)),
         }
-
-    def document(self) -> Document:
-        from farm.jobs.evolve.report import describe
-
-        return describe(self)
 
 
 def _member_json(member: Member) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from farm.envs.global_generators import seed_global_generators
@@ -26,7 +25,7 @@ from farm.rollout.runner import slot_count, warm_slots
 from farm.rollout.seeds import episode_seeds
 from farm.rollout.sight import Sight
 from farm.stats.moments import Moments
-from farm.work import Batch, Columns, Rows
+from farm.work import Batch, Columns, Rows, read_payload
 
 
 @dataclass
@@ -47,7 +46,7 @@ class MemberRunner:
     """
 
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        self._search = search = msgspec.msgpack.decode(payload, type=Search)
+        self._search = search = read_payload(payload, Search)
         self._breeder = Breeder(search, files)
         self._names = search.objectives.names
         if isinstance(search.problem, VectorProblem):
