@@ -108,7 +108,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _complain(text: str, status: int) -> int:
-    from farm.report.cells import printable
+    from farm.report.tables import printable
 
     click.echo(f"Error: {printable(text)}", err=True)
     return status

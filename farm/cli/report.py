@@ -41,8 +41,8 @@ def command(
     from farm.errors import BadInput
     from farm.jobs.job import load_job
     from farm.jobs.reporting import REPORT, report_of
-    from farm.report.cells import printable
     from farm.report.printing import print_json
+    from farm.report.tables import printable
     from farm.store.folder import RunFolder, is_run_folder
 
     if target and is_run_folder(target) and target.resolve() != folder.resolve():

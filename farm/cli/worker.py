@@ -61,6 +61,6 @@ def command(
 
 
 def _say(text: str) -> None:
-    from farm.report.cells import printable
+    from farm.report.tables import printable
 
     click.echo(printable(text), err=True)

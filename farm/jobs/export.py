@@ -11,7 +11,7 @@ import numpy as np
 from farm.errors import BadInput
 from farm.inputs.folders import replacing
 from farm.jobs.job import Export
-from farm.report.csv_text import csv_text
+from farm.report.tables import csv_text
 from farm.store.folder import RunFolder
 from farm.work import Column
 

@@ -1,4 +1,4 @@
-"""A result on standard output, and the doubts about it on standard error."""
+"""A result on standard output, and the warnings about it on standard error."""
 
 import dataclasses
 import sys
@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from farm.report.cells import printable
-from farm.report.document import Caution, Code, Document, Text
+from farm.report.document import FAILURES, Caution, Code, Document, Text
+from farm.report.tables import printable
 
 
 def print_result(document: Document, warned: Sequence[str]) -> None:
@@ -21,25 +21,25 @@ def print_result(document: Document, warned: Sequence[str]) -> None:
         if (blocks := [block for block in section.blocks if not isinstance(block, Caution)])
     ]
     show(dataclasses.replace(document, sections=sections))
-    _print_cautions(document, warned)
+    _print_warnings(document, warned)
 
 
 def print_json(values: dict[str, Any], document: Document | None = None, warned: Sequence[str] = ()) -> None:
-    """NaN and infinities become null. The document's failures and cautions go to standard error."""
+    """NaN and infinities become null. The document's failures and warnings go to standard error."""
     sys.stdout.buffer.write(msgspec.json.encode(values, enc_hook=_from_numpy) + b"\n")
     sys.stdout.flush()
     if document is None:
         return
     failures = [
-        block for section in document.sections if section.title == "Failures" for block in section.blocks
+        block for section in document.sections if section.title == FAILURES for block in section.blocks
     ]
     for block in failures:
         if isinstance(block, Text | Code):
             print(printable(block.text), file=sys.stderr)
-    _print_cautions(document, warned)
+    _print_warnings(document, warned)
 
 
-def _print_cautions(document: Document, warned: Sequence[str]) -> None:
+def _print_warnings(document: Document, warned: Sequence[str]) -> None:
     sys.stdout.flush()
     for text in dict.fromkeys(block.text for block in document.blocks() if isinstance(block, Caution)):
         if text not in warned:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.report.cells import one_line, printable
 from farm.report.numbers import compact, count, duration
+from farm.report.tables import one_line, printable
 
 Hosts = Callable[[], Sequence[Any]]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from farm.jobs.job import load_job
 from farm.jobs.reporting import report_of
-from farm.report.html import render
+from farm.report.files import render
 from farm.store.folder import RunFolder
 from farm.work import Rows
 from tests.commands import export, farm, farm_json, refusal

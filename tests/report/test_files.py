@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from farm.report.csv_text import csv_text
 from farm.report.document import (
     Bars,
     Document,
@@ -23,7 +22,7 @@ from farm.report.document import (
 )
 from farm.report.figures import figure_bytes
 from farm.report.files import file_stems, save_figures
-from farm.report.table_text import as_csv, as_latex, as_markdown
+from farm.report.tables import as_csv, as_latex, as_markdown, csv_text
 from tests.report.sample import NAMES, SCRIPT
 
 TABLE = Table(

@@ -1,6 +1,5 @@
 from farm.report.document import Caution, Document, Section, Table
-from farm.report.files import save_report
-from farm.report.html import render
+from farm.report.files import render, save_report
 from tests.report.browser import assert_fits, opened
 from tests.report.sample import COMMAND, NAMES, SCRIPT, sample_document
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from farm.report import numbers
-from farm.report.cells import shown_columns
 from farm.report.document import Histogram, Interval, Table
+from farm.report.tables import shown_columns
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.errors import BadInput
 from farm.inputs.tables import read_numbers
-from farm.report.binning import round_step
+from farm.report.document import round_step
 
 _MOST_POINTS = 100
 _LEAST_POINTS = 10

@@ -16,7 +16,7 @@ from farm.jobs.job import Job
 from farm.jobs.reporting import REPORT, with_run_sections
 from farm.report.figures import figure_bytes
 from farm.report.files import file_stems, save, save_report
-from farm.report.table_text import as_csv
+from farm.report.tables import as_csv
 from farm.stats.learning_curves import Metrics
 from farm.store.folder import RunFolder
 
