@@ -1,11 +1,14 @@
+"""The commands that evolve policies and save them."""
+
+from pathlib import Path
 from typing import Any
 
 import click
 
 from farm.cli.evaluation_flags import environment_flags, read_settings
-from farm.cli.farm_flags import code_flags, run_flags, seed_flag
-from farm.cli.running import begin
-from farm.cli.values import POLICY, REAL, TEXT, WHOLE
+from farm.cli.farm_flags import code_flags, json_flag, run_flags, seed_flag
+from farm.cli.running import begin, show
+from farm.cli.values import FILE, FOLDER, POLICY, REAL, TEXT, WHOLE
 
 
 @click.command("evolve")
@@ -36,7 +39,7 @@ from farm.cli.values import POLICY, REAL, TEXT, WHOLE
 @environment_flags
 @code_flags
 @run_flags
-def command(**flags: Any) -> int:
+def evolve(**flags: Any) -> int:
     """Evolve policies against several objectives.
 
     A SCORE is return, length, action_cost, a key of the final info, sum:KEY, reward[i] of a reward vector,
@@ -53,3 +56,28 @@ def command(**flags: Any) -> int:
     return begin(
         flags, lambda session: plan_evolution(request, settings, session), ["farm.jobs.evolve.runner"]
     )
+
+
+@click.command("save")
+@click.argument("folder", metavar="DIR", type=FOLDER)
+@click.argument("members", metavar="[MEMBER]...", type=WHOLE, nargs=-1)
+@click.option(
+    "--to", type=FILE, metavar="PATH", help="A folder, or one member's file. [default: DIR/members]"
+)
+@json_flag
+def save(folder: Path, members: tuple[int, ...], to: Path | None, as_json: bool) -> int:
+    """Save evolved members as SB3 models.
+
+    A MEMBER is an id from the last population. With none, the whole front is saved.
+
+    \b
+    Examples:
+      farm save runs/effort
+      farm save runs/effort 9817 --to thrifty.zip
+    """
+    from farm.jobs.evolve.saving import save_members
+    from farm.store.folder import RunFolder
+
+    with RunFolder.open(folder) as run:
+        saved = save_members(run, members, to)
+    return show(saved, as_json)

@@ -17,25 +17,25 @@ from farm.errors import BadInput, FarmError, did_you_mean
 COMMANDS = {
     "demo": "demo",
     "eval": "evaluate",
-    "compare": "compare",
-    "analyze": "analyze",
-    "report": "report",
-    "moderate": "moderate",
-    "synthetic-chat": "synthetic_chat",
+    "compare": "compare:compare",
+    "analyze": "compare:analyze",
+    "report": "runs:report",
+    "moderate": "moderation:moderate",
+    "synthetic-chat": "moderation:synthetic_chat",
     "roll": "roll",
-    "evolve": "evolve",
-    "save": "save",
-    "selfplay": "selfplay",
-    "best-response": "best_response",
-    "resume": "resume",
-    "status": "status",
-    "export": "export",
+    "evolve": "evolve:evolve",
+    "save": "evolve:save",
+    "selfplay": "games:selfplay",
+    "best-response": "games:best_response",
+    "resume": "runs:resume",
+    "status": "runs:status",
+    "export": "runs:export",
     "replay": "replay",
     "worker": "worker",
     "key": "key",
     "doctor": "doctor",
 }
-"""Each command's module in this package, in the order that --help lists them."""
+"""Each command's `module:name` in this package, in the order of --help. The name defaults to `command`."""
 
 
 class _Commands(click.Group):
@@ -51,7 +51,8 @@ class _Commands(click.Group):
             raise click.UsageError(
                 f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, COMMANDS)}", ctx
             )
-        command = import_module(f"farm.cli.{COMMANDS[cmd_name]}").command
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command = getattr(import_module(f"farm.cli.{module}"), name or "command")
         # A narrow terminal wraps a line given so, where it would cut off the docstring's.
         command.short_help = command.help.splitlines()[0]
         return command

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from farm.cli.evaluation_flags import read_settings
-from farm.cli.evolve import command
+from farm.cli.evolve import evolve as command
 from farm.cluster.options import ClusterOptions
 from farm.jobs.evolve.request import plan_evolution, read_request
 from farm.jobs.session import Session

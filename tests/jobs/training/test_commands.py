@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from farm.cli.best_response import command
+from farm.cli.games import best_response as command
 from tests.commands import ROOT, refusal
 
 

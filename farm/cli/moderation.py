@@ -1,9 +1,11 @@
+"""The commands for moderation policies."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from farm.cli.farm_flags import code_flags, run_flags
+from farm.cli.farm_flags import code_flags, run_flags, seed_flag
 from farm.cli.running import begin
 from farm.cli.values import FILE_OR_NONE, FOLDER, WHOLE, PathValue, Value
 
@@ -25,7 +27,7 @@ _NAMES = Value("en,ru,...", lambda value, what: value)
 @click.option("--normalize", type=FILE_OR_NONE, help="The VecNormalize statistics, or none to do without.")
 @code_flags
 @run_flags
-def command(policy: str, data: Path, **flags: Any) -> int:
+def moderate(policy: str, data: Path, **flags: Any) -> int:
     """Replay recorded chat threads to a moderation policy.
 
     POLICY is a MaskablePPO zip, by default data/models/best/best_model.zip, or `threshold` for the rule that
@@ -45,3 +47,24 @@ def command(policy: str, data: Path, **flags: Any) -> int:
         return plan_moderation(Request(policy, data, **given), session.helper)
 
     return begin(flags, prepare, ["farm.domains.moderation.runner"])
+
+
+@click.command("synthetic-chat")
+@click.argument("folder", metavar="[DIR]", type=FOLDER, default="data/synthetic")
+@click.option("--messages", type=WHOLE, default=8000, show_default=True, help="About 13 to a thread.")
+@click.option("--width", type=WHOLE, default=384, show_default=True, help="Of an embedding.")
+@seed_flag
+def synthetic_chat(folder: Path, messages: int, width: int, seed: int) -> None:
+    """Write synthetic threads to try `farm moderate` on.
+
+    DIR must be new or empty, and defaults to data/synthetic.
+
+    \b
+    Example:
+      farm synthetic-chat data/synthetic --messages 1e5
+    """
+    from farm.envs.moderation.synthetic import write_synthetic
+    from farm.report.numbers import count
+
+    threads = write_synthetic(folder, messages, width, seed)
+    click.echo(f"Wrote {count(messages, 'synthetic message')} in {count(threads, 'thread')} to {folder}.")
