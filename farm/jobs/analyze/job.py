@@ -1,6 +1,7 @@
 """The analysis job. Its only work for the farm is an evaluation of random actions on each environment."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -8,7 +9,8 @@ import msgspec
 
 from farm.inputs.user_code import shipped_files
 from farm.jobs.analyze.baselines import Baseline, given_baselines, name_environments, plan_baseline
-from farm.jobs.analyze.finding import find_trials
+from farm.jobs.analyze.logs import find_trials
+from farm.jobs.analyze.report import describe, save_outputs
 from farm.jobs.analyze.result import AnalysisResult
 from farm.jobs.analyze.trials import Mode, Trial
 from farm.jobs.engine import Engine
@@ -48,7 +50,7 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
         given: Sequence[str],
         archive: bool,
     ) -> Self:
-        found, cautions = find_trials(paths, mode)
+        found, warnings = find_trials(paths, mode)
         trials, measured_on = name_environments(found, envs)
         baselines = given_baselines(given, trials)
         subjects: list[Subject] = []
@@ -62,7 +64,7 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
             shipped=shipped_files(settings.ship),
             trials=trials,
             baselines=baselines,
-            cautions=cautions,
+            cautions=warnings,
             archive=archive,
         )
 
@@ -80,8 +82,6 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
         return Plan(facts)
 
     def drive(self, engine: Engine) -> None:
-        from farm.jobs.analyze.outputs import save_outputs
-
         super().drive(engine)
         engine.commit()
         save_outputs(self.result(engine.run), self, engine.run, self.archive)
@@ -92,7 +92,8 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
             env: baseline if baseline.subject is None else _measured(env, measured[baseline.subject])
             for env, baseline in self.baselines.items()
         }
-        return AnalysisResult(run.path, self.trials, baselines, self.cautions, measured.clean, self.archive)
+        report = partial(describe, archive=self.archive)
+        return AnalysisResult(run.path, self.trials, baselines, self.cautions, measured.clean, report)
 
     def export(self, run: RunFolder) -> Export:
         return self.result(run).export()

@@ -1,76 +1,133 @@
-"""What an analysis found."""
+"""What an analysis found: the metrics of every trial, ranked within each environment."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm.jobs.analyze import charts
+import numpy as np
+
 from farm.jobs.analyze.baselines import Baseline
-from farm.jobs.analyze.ranking import TrialResult, by_environment, differing_settings, trial_results
 from farm.jobs.analyze.trials import Trial
 from farm.jobs.job import Export
-from farm.report.document import Block, Caution, Cell, Chart, Document, Facts, Section, Table, Text
-from farm.report.numbers import count, number
-from farm.stats.learning_curves import METRICS, WINDOW
+from farm.report import numbers
+from farm.report.document import Cell, Document, Table
+from farm.stats.learning_curves import (
+    METRICS,
+    Metrics,
+    session_metrics,
+    shared_checkpoints,
+    trial_metrics,
+)
 
-ARCHIVE = "analysis.zip"
-_MOST_PLOTTED_TOGETHER = 8
-_MOST_TRIALS_IN_REPORT = 30
+
+@dataclass(frozen=True, eq=False)
+class TrialResult:
+    trial: Trial
+    baseline: Baseline
+    sessions: list[Metrics]
+    """Each over its whole length."""
+    metrics: Metrics
+    """Over the checkpoints that the sessions share."""
+    cautions: list[str]
+
+    @property
+    def frames(self) -> int:
+        return round(self.metrics.series["frame"][-1])
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "trial": self.trial.name,
+            "sessions": len(self.sessions),
+            **{name: self.metrics.values[name] for name in METRICS},
+            "env": str(self.trial.env) or None,
+            "baseline": self.baseline.value,
+        }
+
+
+def trial_results(trials: Sequence[Trial], baselines: Mapping[str, Baseline]) -> list[TrialResult]:
+    """Strongest first within each environment. Strengths on different ones are in different units."""
+    results = [_result(trial, baselines[str(trial.env)]) for trial in trials]
+    return sorted(results, key=lambda result: (str(result.trial.env), -_strength(result)))
+
+
+def differing_settings(results: Sequence[TrialResult]) -> list[str]:
+    known = [result.trial.settings for result in results if result.trial.settings]
+    names = sorted({name for settings in known for name in settings})
+    return [name for name in names if len({settings.get(name) for settings in known}) > 1]
+
+
+def _strength(result: TrialResult) -> float:
+    strength = result.metrics.values["strength"]
+    return -math.inf if strength is None else strength
+
+
+def _result(trial: Trial, baseline: Baseline) -> TrialResult:
+    curves = [session.curve() for session in trial.sessions]
+    shared = shared_checkpoints(curves)
+    metrics = trial_metrics(shared, baseline.value)
+    lengths = [len(curve.frames) for curve in curves]
+    cautions = []
+    if min(lengths) < max(lengths):
+        shortest = trial.sessions[lengths.index(min(lengths))].name
+        cautions.append(
+            f"The sessions of {trial.name} are of unequal length ({shortest} has {min(lengths):,} points, "
+            f"the longest {max(lengths):,}), so the trial is cut to the "
+            f"{numbers.count(len(shared[0].frames), 'checkpoint')} that they share."
+        )
+    if not all(np.allclose(curve.frames, shared[0].frames, rtol=0.05) for curve in shared):
+        cautions.append(
+            f"The sessions of {trial.name} have checkpoints at different frames. They are matched in order."
+        )
+    if (metrics.values["strength"] or 0) < 0:
+        cautions.append(
+            f"{trial.name} is below its baseline on average, so its efficiencies, stability and consistency, "
+            "which divide by strength, do not have their usual meaning."
+        )
+    sessions = [session_metrics(curve, baseline.value) for curve in curves]
+    return TrialResult(trial, baseline, sessions, metrics, cautions)
 
 
 class AnalysisResult:
+    """The trials of an analysis, strongest first within each environment."""
+
     def __init__(
         self,
         run: Path,
         trials: Sequence[Trial],
         baselines: Mapping[str, Baseline],
-        cautions: Sequence[str],
+        warnings: Sequence[str],
         clean: bool,
-        archive: bool,
+        describe: Callable[["AnalysisResult"], Document],
     ) -> None:
-        self.run, self.clean, self._archive = run, clean, archive
+        self.run = run
+        self.clean = clean
         self.trials = trial_results(trials, baselines)
-        self._groups = by_environment(self.trials)
-        self._cautions = cautions
+        self.by_environment: dict[str, list[TrialResult]] = defaultdict(list)
+        for result in self.trials:
+            self.by_environment[str(result.trial.env)].append(result)
+        self._warnings = warnings
+        self._describe = describe
+
+    def document(self) -> Document:
+        return self._describe(self)
 
     @property
     def warnings(self) -> list[str]:
         mixed = [
-            f"Some trials{_on(env)} have evaluation returns and others only training returns, which "
+            f"Some trials{on_env(env)} have evaluation returns and others only training returns, which "
             "exploration lowers. To rank like with like, use --mode train."
-            for env, group in self._groups.items()
+            for env, group in self.by_environment.items()
             if {"eval", "train"} <= {result.trial.mode for result in group}
         ]
         of_trials = [text for result in self.trials for text in (result.baseline.caution, *result.cautions)]
-        return [text for text in dict.fromkeys([*self._cautions, *of_trials, *mixed]) if text]
-
-    @cached_property
-    def trial_charts(self) -> list[list[Chart]]:
-        return [
-            [charts.returns_chart(result.trial.name, result.metrics), charts.series_chart(result)]
-            for result in self.trials
-        ]
-
-    @cached_property
-    def curve_charts(self) -> list[Chart]:
-        curves: list[Chart] = []
-        for env, group in self._groups.items():
-            if len(group) > 1:
-                which = f"The {_MOST_PLOTTED_TOGETHER} strongest" if group[_MOST_PLOTTED_TOGETHER:] else "The"
-                shown = group[:_MOST_PLOTTED_TOGETHER]
-                curves += [
-                    charts.experiment_chart(f"{which} trials{_on(env)}", shown, ma) for ma in (False, True)
-                ]
-        return curves
-
-    @cached_property
-    def setting_charts(self) -> list[Chart]:
-        return [chart for env, group in self._groups.items() for chart in charts.setting_charts(env, group)]
+        return [text for text in dict.fromkeys([*self._warnings, *of_trials, *mixed]) if text]
 
     def experiment(self) -> Table:
         settings = differing_settings(self.trials)
-        envs = len(self._groups) > 1
+        envs = len(self.by_environment) > 1
         rows: list[list[Cell]] = [
             [
                 result.trial.name,
@@ -92,91 +149,6 @@ class AnalysisResult:
     def to_json(self) -> dict[str, Any]:
         return {"run": str(self.run), "trials": [r.as_json() for r in self.trials], "warnings": self.warnings}
 
-    def document(self) -> Document:
-        files = [("Run", str(self.run)), *([("Archive", str(self.run / ARCHIVE))] if self._archive else [])]
-        sections = [
-            Section("Ranking", [_ranking(env, group) for env, group in self._groups.items()]),
-            Section("Learning curves", self.curve_charts),
-            Section("Trials", list(self._each_trial()), detail=True),
-            Section("Settings", list(self._settings()), detail=True),
-            Section("Sessions", [_sessions(self.trials)], detail=True),
-            Section("What the metrics mean", [Facts(_MEANINGS)], detail=True),
-            Section("", [Facts(files), *map(Caution, self.warnings)]),
-        ]
-        return Document("Learning curves", self._answer(), sections)
 
-    def _answer(self) -> str:
-        trials = count(len(self.trials), "trial")
-        if len(self._groups) > 1:
-            return (
-                f"There are {trials} on {len(self._groups)} environments. Each environment is ranked apart."
-            )
-        best = self.trials[0]
-        name, strength = best.trial.name, best.metrics.values["strength"]
-        lead = f"{name} is the strongest of {trials}" if len(self.trials) > 1 else f"{name} is the only trial"
-        return (
-            f"{lead}{_on(str(best.trial.env))}: over training, its return averages {number(strength)} "
-            f"above a baseline of {number(best.baseline.value)}."
-        )
-
-    def _each_trial(self) -> Iterator[Block]:
-        if len(self.trials) > _MOST_TRIALS_IN_REPORT:
-            yield Text(f"These are the first {_MOST_TRIALS_IN_REPORT}. The run's trials folder has them all.")
-        for pair in self.trial_charts[:_MOST_TRIALS_IN_REPORT]:
-            yield from pair
-
-    def _settings(self) -> Iterator[Block]:
-        for env, group in self._groups.items():
-            if names := differing_settings(group):
-                rows = [[r.trial.name, *(_text(r.trial.settings.get(n, "")) for n in names)] for r in group]
-                yield Table(f"Settings that differ{_on(env)}", ["trial", *names], rows)
-        yield from self.setting_charts
-
-
-_MEANINGS = [
-    ("final return MA", f"The mean of the last {WINDOW} returns."),
-    (
-        "strength",
-        "The mean over training of the return less the baseline. Max and final are its largest and last.",
-    ),
-    (
-        "sample efficiency",
-        "The mean of 1 / frames, weighted by strength. It is higher if strength comes sooner.",
-    ),
-    ("training efficiency", "The same, with optimiser steps in place of frames."),
-    ("stability", "1 less the share of strength that is lost between checkpoints. It is 1 if none ever is."),
-    (
-        "consistency",
-        "1 less twice the spread across sessions, as a share of strength. It is 1 if they all agree.",
-    ),
-]
-
-
-def _on(env: str) -> str:
+def on_env(env: str) -> str:
     return f" on {env}" if env else ""
-
-
-def _text(setting: object) -> str:
-    return "none" if setting is None else str(setting)
-
-
-def _ranking(env: str, group: Sequence[TrialResult]) -> Table:
-    """Without the metrics that no trial has."""
-    metrics = [name for name in METRICS if any(r.metrics.values[name] is not None for r in group)]
-    rows = [[r.trial.name, len(r.sessions), r.frames, *map(r.metrics.values.get, metrics)] for r in group]
-    columns = ["trial", "sessions", "frames", *map(charts.spoken, metrics)]
-    note = f"Baseline {group[0].baseline.origin}."
-    frames = [result.frames for result in group]
-    if max(frames) > 1.1 * min(frames):
-        note += " Trials differ in length, and each is averaged over its own."
-    return Table(env or "Unnamed environment", columns, rows, note)
-
-
-def _sessions(results: Sequence[TrialResult]) -> Table:
-    metrics = list(results[0].sessions[0].values)
-    rows = [
-        [session.name, result.trial.name, len(session.frames), *found.values.values()]
-        for result in results
-        for session, found in zip(result.trial.sessions, result.sessions, strict=True)
-    ]
-    return Table("Sessions", ["session", "trial", "points", *map(charts.spoken, metrics)], rows)

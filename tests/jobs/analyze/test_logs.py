@@ -5,8 +5,8 @@ import pytest
 
 from farm.errors import BadInput
 from farm.jobs.analyze.baselines import Baseline
-from farm.jobs.analyze.finding import find_trials
-from farm.jobs.analyze.ranking import trial_results
+from farm.jobs.analyze.logs import find_trials
+from farm.jobs.analyze.result import trial_results
 
 CLEAN = "frame,opt_step,total_reward\n1000,1,2.5\n2000,2,-7.25\n3000,3,1200.5\n"
 AS_PEOPLE_SAVE_IT = {
