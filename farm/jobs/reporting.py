@@ -2,20 +2,31 @@
 
 import dataclasses
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from farm.jobs.job import Job
-from farm.report.document import Block, Caution, Code, Document, Facts, Section, Share, Table, Text
+from farm.report.document import (
+    FAILURES,
+    Block,
+    Caution,
+    Code,
+    Document,
+    Facts,
+    Failure,
+    Section,
+    Share,
+    Table,
+    Text,
+    failures_section,
+)
 from farm.report.numbers import count, duration
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 
 REPORT = "report.html"
-_MOST_FAILURES = 10
 _MOST_LISTED = 50
 _MOST_REQUEST_CHARACTERS = 100_000
 
@@ -36,26 +47,19 @@ def report_of(job: Job, run: RunFolder) -> Document:
 
 def with_run_sections(document: Document, job: Job, run: RunFolder) -> Document:
     activity = Activity.load(run.results)
-    explained = any(section.title == "Failures" for section in document.sections)
+    explained = any(section.title == FAILURES for section in document.sections)
     sections = [
-        Section("Failures", [] if explained else list(_failures(run, activity))),
+        *([] if explained else [_failures(run, activity)]),
         Section("Hosts", list(_hosts(run, activity))),
         Section("Run it again", list(_again(job, run, activity))),
     ]
     return dataclasses.replace(document, sections=[*document.sections, *sections])
 
 
-def _failures(run: RunFolder, activity: Activity) -> Iterator[Block]:
-    if "\n" in activity.stopped_by:
-        yield Code(activity.stopped_by)
-    reasons: Counter[str] = Counter()
-    for _, reason, units, _ in run.results.failure_counts():
-        reasons[reason] += units
-    for reason, units in reasons.most_common(_MOST_FAILURES):
-        yield Text(f"{count(units, activity.noun or 'unit')} failed with:")
-        yield Code(reason)
-    if rest := sum(units for _, units in reasons.most_common()[_MOST_FAILURES:]):
-        yield Text(f"{rest:,} more failed in other ways.")
+def _failures(run: RunFolder, activity: Activity) -> Section:
+    failures = [Failure(reason, units) for _, reason, units, _ in run.results.failure_counts()]
+    stop = [Code(activity.stopped_by)] if "\n" in activity.stopped_by else []
+    return failures_section(failures, activity.noun or "unit", stop)
 
 
 def _hosts(run: RunFolder, activity: Activity) -> Iterator[Block]:

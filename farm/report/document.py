@@ -4,14 +4,20 @@ Every string is plain text, never markup, so users' names go in as they are.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 
 import numpy as np
 
+from farm.report.numbers import count
+
 Numbers = Sequence[float] | np.ndarray
 """NaN stands for a missing value."""
+
+FAILURES = "Failures"
+_MOST_FAILURES = 5
 _MOST_BINS = 60
 _LEAST_BINS = 10
 _TAIL = 0.025
@@ -279,3 +285,29 @@ def _range_without_outliers(samples: Sequence[np.ndarray]) -> tuple[float, float
     reach = _FAR * (high - low) or math.inf
     kept = [sample[(sample >= low - reach) & (sample <= high + reach)] for sample in samples]
     return float(min(sample.min() for sample in kept)), float(max(sample.max() for sample in kept))
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    """A traceback or a message."""
+    count: int = 1
+    example: str = ""
+    """One unit that failed so, such as `episode 8 of ppo`."""
+
+
+def failures_section(failures: Iterable[Failure], noun: str, lead: Sequence[Block] = ()) -> Section:
+    """The commonest reasons, after the `lead`. Failures with one reason are counted together."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for failure in failures:
+        counts[failure.reason] += failure.count
+        examples.setdefault(failure.reason, failure.example)
+    blocks = list(lead)
+    commonest = counts.most_common(_MOST_FAILURES)
+    for reason, units in commonest:
+        example = f", such as {examples[reason]}," if examples[reason] else ""
+        blocks += [Text(f"{count(units, noun)}{example} failed with:"), Code(reason)]
+    if rest := counts.total() - sum(units for _, units in commonest):
+        blocks.append(Text(f"{rest:,} more failed in other ways."))
+    return Section(FAILURES, blocks)

@@ -13,6 +13,7 @@ from farm.report.document import (
     Cell,
     Code,
     Document,
+    Failure,
     Interval,
     Intervals,
     Line,
@@ -22,6 +23,7 @@ from farm.report.document import (
     Table,
     Text,
     Values,
+    failures_section,
 )
 from farm.report.numbers import count, estimate, listed
 
@@ -35,9 +37,7 @@ _MOST_CURVES = 5
 def describe(result: "BestResponseResult") -> Document:
     several = len({finding.case.number for finding in result.findings}) > 1
     labels = {finding.case: _label(finding, several) for finding in result.findings}
-    failures: list[Block] = []
-    for reason, finding in {each.failure: each for each in reversed(result.findings) if each.failure}.items():
-        failures += [Text(f"The learner of {labels[finding.case]} failed with:"), Code(reason)]
+    failures = [Failure(f.failure, example=f"that of {labels[f.case]}") for f in result.findings if f.failure]
     blocks = [_table(result, several), *_readings(result, labels), *_cautions(result, labels)]
     return Document(
         "Best responses",
@@ -45,7 +45,7 @@ def describe(result: "BestResponseResult") -> Document:
         [
             Section("", blocks),
             Section("Charts", list(_charts(result)), detail=True),
-            Section("Failures", failures),
+            failures_section(failures, "learner"),
         ],
     )
 
