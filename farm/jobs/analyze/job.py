@@ -1,7 +1,6 @@
 """The analysis job. Its only work for the farm is an evaluation of random actions on each environment."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -10,7 +9,7 @@ import msgspec
 from farm.inputs.user_code import shipped_files
 from farm.jobs.analyze.baselines import Baseline, given_baselines, name_environments, plan_baseline
 from farm.jobs.analyze.logs import find_trials
-from farm.jobs.analyze.report import describe, save_outputs
+from farm.jobs.analyze.report import save_outputs
 from farm.jobs.analyze.result import AnalysisResult
 from farm.jobs.analyze.trials import Mode, Trial
 from farm.jobs.engine import Engine
@@ -84,7 +83,7 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
     def drive(self, engine: Engine) -> None:
         super().drive(engine)
         engine.commit()
-        save_outputs(self.result(engine.run), self, engine.run, self.archive)
+        save_outputs(self.result(engine.run), self, engine.run)
 
     def result(self, run: RunFolder) -> AnalysisResult:
         measured = self.evaluated(run)
@@ -92,8 +91,7 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
             env: baseline if baseline.subject is None else _measured(env, measured[baseline.subject])
             for env, baseline in self.baselines.items()
         }
-        report = partial(describe, archive=self.archive)
-        return AnalysisResult(run.path, self.trials, baselines, self.cautions, measured.clean, report)
+        return AnalysisResult(run.path, self.trials, baselines, self.cautions, measured.clean, self.archive)
 
     def export(self, run: RunFolder) -> Export:
         return self.result(run).export()

@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the trials in them: CSV files of sessions, SB3's logs and farm's runs."""
+"""The trials in the paths that a user gives: CSV files of sessions, SB3's logs and farm's runs."""
 
 import dataclasses
 import os

@@ -29,6 +29,7 @@ from farm.report.document import (
     Section,
     Table,
     Text,
+    describe,
 )
 from farm.report.numbers import count, number
 from farm.report.tables import as_csv
@@ -61,9 +62,10 @@ _SERIES = ("sample_efficiency", "training_efficiency", "stability", "consistency
 _EXPERIMENT = "experiment.csv"
 
 
-def describe(result: AnalysisResult, archive: bool) -> Document:
+@describe.register
+def _document(result: AnalysisResult) -> Document:
     files = [("Run", str(result.run))]
-    if archive:
+    if result.archive:
         files.append(("Archive", str(result.run / ARCHIVE)))
     sections = [
         Section("Ranking", [_ranking(env, group) for env, group in result.by_environment.items()]),
@@ -206,13 +208,13 @@ def require_room(folder: Path) -> None:
             raise BadInput(f"{folder} already holds {name}. Give --out a new or empty folder.")
 
 
-def save_outputs(result: AnalysisResult, job: Job, run: RunFolder, archive: bool) -> None:
+def save_outputs(result: AnalysisResult, job: Job, run: RunFolder) -> None:
     from farm.report.files import save, save_report  # Here, so that a stored run opens without matplotlib.
 
     document = result.document()
     saved = [save(run.path / name, data) for name, data in _files(result, document)]
     saved.append(save_report(with_run_sections(document, job, run), run.path / REPORT))
-    if archive:
+    if result.archive:
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as file:
             for path in saved:
@@ -240,8 +242,8 @@ def _files(result: AnalysisResult, document: Document) -> Iterator[tuple[str, by
             yield f"sessions/{stem}/{name}.svg", figure_bytes(chart, "svg")
     sections = [section for section in document.sections if section.title != "Trials"]
     across = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
-    for stem, chart in zip(file_stems([chart.name for chart in across]), across, strict=True):
-        yield f"figures/{stem}.svg", figure_bytes(chart, "svg")
+    for stem, figure in zip(file_stems([chart.name for chart in across]), across, strict=True):
+        yield f"figures/{stem}.svg", figure_bytes(figure, "svg")
 
 
 def _json(values: dict[str, Any], metrics: Metrics) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from farm.jobs.analyze.baselines import Baseline
 from farm.jobs.analyze.trials import Trial
 from farm.jobs.job import Export
 from farm.report import numbers
-from farm.report.document import Cell, Document, Table
+from farm.report.document import Cell, Reported, Table
 from farm.stats.learning_curves import (
     METRICS,
     Metrics,
@@ -90,7 +90,7 @@ def _result(trial: Trial, baseline: Baseline) -> TrialResult:
     return TrialResult(trial, baseline, sessions, metrics, cautions)
 
 
-class AnalysisResult:
+class AnalysisResult(Reported):
     """The trials of an analysis, strongest first within each environment."""
 
     def __init__(
@@ -100,7 +100,7 @@ class AnalysisResult:
         baselines: Mapping[str, Baseline],
         warnings: Sequence[str],
         clean: bool,
-        describe: Callable[["AnalysisResult"], Document],
+        archive: bool,
     ) -> None:
         self.run = run
         self.clean = clean
@@ -109,10 +109,7 @@ class AnalysisResult:
         for result in self.trials:
             self.by_environment[str(result.trial.env)].append(result)
         self._warnings = warnings
-        self._describe = describe
-
-    def document(self) -> Document:
-        return self._describe(self)
+        self.archive = archive
 
     @property
     def warnings(self) -> list[str]:

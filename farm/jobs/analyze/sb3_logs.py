@@ -41,6 +41,13 @@ class TrainingRun:
         return Label((*above, name) if above[-1] == algorithm else (*above, str(algorithm), name), 2)
 
 
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    ends: np.ndarray
+    """How many frames training had taken when each episode ended, in order."""
+    returns: np.ndarray
+
+
 def is_log(path: Path) -> bool:
     return path.name == EVALUATIONS or is_monitor(path)
 
@@ -146,13 +153,6 @@ def group_into_trials(sessions: dict[TrainingRun, Session]) -> list[tuple[Label,
         )
         for stem, runs in zip(stems, groups.values(), strict=True)
     ]
-
-
-@dataclass(frozen=True, eq=False)
-class Episodes:
-    ends: np.ndarray
-    """How many frames training had taken when each episode ended, in order."""
-    returns: np.ndarray
 
 
 def is_monitor(path: Path) -> bool:
