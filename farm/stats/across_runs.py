@@ -5,11 +5,13 @@ environment, and the arrays may differ in length. Only runs are resampled, never
 has a single run on some environment gets no interval.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from farm.stats.distributions import t_critical
 from farm.stats.moments import LEVEL, Interval
 from farm.stats.summary import middle_half
 
@@ -53,6 +55,36 @@ def median(scores: Scores) -> np.ndarray:
 def aggregate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estimate:
     ends = _stratified_bootstrap(statistic, scores)
     return Estimate(float(statistic(scores)), None if ends is None else (float(ends[0]), float(ends[1])))
+
+
+def small_sample_aggregate(
+    statistic: Callable[[Scores], np.ndarray], scores: Scores, episode_errors: Interval = (0.0, 0.0)
+) -> Estimate:
+    """With an interval that holds for a few runs: Student's, on the bootstrap's standard error.
+
+    Runs that played the same episodes share their luck, which the spread across runs does not show.
+    `episode_errors` is how far that may move the statistic down and up.
+    """
+    value = float(statistic(scores))
+    runs = min(map(len, scores))
+    if runs < 2:
+        return Estimate(value, None)
+    error = float(_resampled(statistic, scores, RESAMPLES // 5).std()) * math.sqrt(runs / (runs - 1))
+    half_width = t_critical(LEVEL, runs - 1) * error
+    below, above = (math.hypot(half_width, each) for each in episode_errors)
+    return Estimate(value, (value - below, value + above))
+
+
+def mean_curve(steps: Sequence[np.ndarray], scores: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Steps, and the mean and standard deviation across runs at each, over the span that all runs cover.
+
+    A run with no checkpoint at one of the steps is interpolated there.
+    """
+    grid = np.unique(np.concatenate(steps))
+    grid = grid[(grid >= max(each[0] for each in steps)) & (grid <= min(each[-1] for each in steps))]
+    curves = np.array([np.interp(grid, x, y) for x, y in zip(steps, scores, strict=True)])
+    spread = curves.std(axis=0, ddof=1) if len(curves) > 1 else np.full(len(grid), np.nan)
+    return grid, curves.mean(axis=0), spread
 
 
 def performance_profile(scores: Scores, thresholds: np.ndarray) -> Profile:
@@ -102,9 +134,13 @@ def _stratified_bootstrap(
 ) -> np.ndarray | None:
     if any(len(runs) < 2 for runs in scores):
         return None
+    return np.quantile(_resampled(statistic, scores, resamples), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+
+
+def _resampled(statistic: Callable[[Scores], np.ndarray], scores: Scores, resamples: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     draws = [
         statistic([rng.choice(runs, (_AT_ONCE, len(runs))) for runs in scores])
         for _ in range(resamples // _AT_ONCE)
     ]
-    return np.quantile(np.concatenate(draws), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    return np.concatenate(draws)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class Moments:
             return "An interval needs at least two episodes."
         if math.isnan(self.std):
             return f"Some {noun}s are not finite numbers, so there is no interval."
-        unseen = _percent(1 - (1 - LEVEL) ** (1 / self.count))
+        unseen = _unseen_share(self.count)
         if self.std == 0:
             return (
                 f"All {self.count:,} episodes gave the same {noun}, but up to {unseen} of episodes "
@@ -99,5 +100,8 @@ class Moments:
         return None
 
 
-def _percent(share: float) -> str:
+@lru_cache
+def _unseen_share(count: int) -> str:
+    """The most that an outcome can occur and yet be absent from so many episodes, as a percentage."""
+    share = 1 - (1 - LEVEL) ** (1 / count)
     return np.format_float_positional(100 * share, precision=2, fractional=False, trim="-") + "%"

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from farm.stats.moments import Moments
+from farm.stats.summary import is_rate, rate_interval
 
 FIRST_LOOK = 200
 _LEAST_GROWTH = 1.2
@@ -18,16 +19,16 @@ _MOST_GROWTH = 8.0
 _UNSEEN = 3.7
 
 
-def next_look(values: np.ndarray, half_width: float, most: int) -> int | None:
+def next_look(values: np.ndarray, half_width: float, most: int, rate: bool = False) -> int | None:
     """How many episodes to have before asking again, or None to stop with these.
 
     `values` holds episodes 0, 1, 2... with NaN for those that have no score. Earlier looks are taken again
     from it, so a run that was interrupted between two looks decides as one that was not. With a row for
-    each of several policies, all go on until each has its precision.
+    each of several policies, all go on until each has its precision. `rate` is as for `summarize`.
     """
     rows, look = np.atleast_2d(values), FIRST_LOOK
     while look <= rows.shape[1]:
-        needed = max(episodes_for_precision(row[:look], half_width) for row in rows)
+        needed = max(episodes_for_precision(row[:look], half_width, rate) for row in rows)
         if needed <= look:
             return None
         look = look_after(look, needed)
@@ -40,12 +41,14 @@ def look_after(look: int, needed: float) -> int:
     return 100 * math.ceil(wanted / 100)
 
 
-def episodes_for_precision(values: np.ndarray, half_width: float) -> float:
+def episodes_for_precision(values: np.ndarray, half_width: float, rate: bool = False) -> float:
     """About how many episodes are needed in all. No more than `len(values)` once these are enough."""
     scored = values[~np.isnan(values)]
     moments = Moments.of(scored)
     if (ci := moments.interval()) is None:
         return math.inf
+    if rate and is_rate(scored):
+        ci = rate_interval(scored.sum(), len(scored))
     excess = (ci[1] - ci[0]) / 2 / half_width
     # With no spread to go by, suppose that another outcome would be as far off as zero is.
     span = float(np.ptp(scored)) or max(abs(moments.mean), 1.0)

@@ -52,7 +52,7 @@ def race_level(comparisons: int, most: int) -> float:
     return corrected_level(comparisons * len(race_looks(most)))
 
 
-def run_race(returns: Sequence[np.ndarray], most: int, level: float) -> Race:
+def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool = False) -> Race:
     """Takes every decision that the returns so far allow. NaN marks an episode with no score.
 
     The budget is a quarter of a full evaluation, and keeps `most` episodes back to score the pick afresh.
@@ -67,7 +67,7 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float) -> Race:
         seen = {place: returns[place][:look] for place in running}
         # Among equals the later one leads, since checkpoints come in order of training.
         leader, *others = sorted(running, key=lambda place: (mean_return(seen[place]), place), reverse=True)
-        close = [place for place in others if not _is_behind(seen[place], seen[leader], level)]
+        close = [place for place in others if not _is_behind(seen[place], seen[leader], level, rate)]
         spent = look * len(running) + sum(left.episodes for left in exits.values())
         running = [leader, *close][: _room(budget - spent, looks[index:], 1 + len(close))]
         for place in others:
@@ -78,8 +78,8 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float) -> Race:
     return Race(running, look, True, exits)
 
 
-def _is_behind(returns: np.ndarray, leader: np.ndarray, level: float) -> bool:
-    gap = paired_difference(leader, returns, level)
+def _is_behind(returns: np.ndarray, leader: np.ndarray, level: float, rate: bool) -> bool:
+    gap = paired_difference(leader, returns, level, rate)
     return gap.significant and gap.difference > 0
 
 

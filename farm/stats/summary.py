@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,17 +25,21 @@ class Summary:
     maximum: float
     quantiles: dict[float, float]
     ci: Interval | None
-    """The 95% interval of the mean."""
+    """The 95% confidence interval of the mean."""
     caveat: str | None
     """One sentence, if the sample is too small or too skewed for the interval to be trusted."""
 
 
-def summarize(values: np.ndarray) -> Summary:
-    """Takes the values of scored episodes only. Its extra memory is one copy of them."""
+def summarize(values: np.ndarray, rate: bool = False) -> Summary:
+    """Takes the values of scored episodes only. Its extra memory is one copy of them.
+
+    With `rate`, values that are all 0 or 1 get the exact interval of a rate.
+    """
     values = np.asarray(values)
     moments = Moments.of(values)
     ordered = values.astype(np.float64) if len(values) else np.array([math.nan])
     ordered.sort()
+    exact = rate and is_rate(values)
     return Summary(
         count=moments.count,
         mean=moments.mean,
@@ -44,8 +49,8 @@ def summarize(values: np.ndarray) -> Summary:
         minimum=float(ordered[0]),
         maximum=float(ordered[-1]),
         quantiles={share: _quantile(ordered, share) for share in QUANTILES},
-        ci=moments.interval(),
-        caveat=moments.caveat(),
+        ci=rate_interval(values.sum(), len(values)) if exact else moments.interval(),
+        caveat=None if exact else moments.caveat(),
     )
 
 
@@ -55,12 +60,20 @@ def middle_half(ordered: np.ndarray) -> np.ndarray:
     return ordered[..., count // 4 : count - count // 4]
 
 
-def rate_interval(successes: int, count: int) -> Interval:
-    """Clopper and Pearson's 95% interval, which keeps its coverage however near 0 or 1 the rate is."""
-    tail = (1 - LEVEL) / 2
-    successes, failures = int(successes), int(count - successes)
-    low = beta_quantile(tail, successes, failures + 1) if successes else 0.0
-    high = beta_quantile(1 - tail, successes + 1, failures) if failures else 1.0
+def is_rate(values: np.ndarray) -> bool:
+    """Whether these are successes and failures: all 0 or 1, apart from NaN."""
+    unscored = np.isnan(values)
+    return not unscored.all() and bool(((values == 0) | (values == 1) | unscored).all())
+
+
+@lru_cache(maxsize=4096)
+def rate_interval(successes: float, count: int, level: float = LEVEL) -> Interval:
+    """Clopper and Pearson's interval, which keeps its coverage however near 0 or 1 the rate is."""
+    tail = (1 - level) / 2
+    successes = float(successes)
+    failures = count - successes
+    low = beta_quantile(tail, successes, failures + 1) if successes > 0 else 0.0
+    high = beta_quantile(1 - tail, successes + 1, failures) if failures > 0 else 1.0
     return low, high
 
 

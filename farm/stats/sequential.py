@@ -1,0 +1,98 @@
+"""A sequential test of whether a mean lies above a bar.
+
+It looks at fixed counts of episodes, so timing cannot change it. The looks share the 5% of error that one
+interval would have, so all their intervals hold at once and the test may stop at any of them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from farm.stats.moments import LEVEL, Interval, Moments
+from farm.stats.summary import is_rate, rate_interval
+
+Verdict = Literal["pass", "fail", "undecided"]
+
+FIRST_LOOK = 25
+# Look k, from 0, spends 5 / ((k + 5)(k + 6)) of the error. These add up to 1, however many looks there are.
+_SPENDING = 5
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    episodes: int
+    """That it rests on, or that the next look needs."""
+    over: bool
+    mean: float = math.nan
+    ci: Interval | None = None
+    """Of the last look that was taken."""
+
+
+def looks(most: int) -> Iterator[tuple[int, float]]:
+    """The episodes of each look, and the level of its interval. Each doubles the last, up to `most`."""
+    for index in itertools.count():
+        share = _SPENDING / ((index + _SPENDING) * (index + _SPENDING + 1))
+        episodes = min(FIRST_LOOK * 2**index, most)
+        yield episodes, 1 - share * (1 - LEVEL)
+        if episodes == most:
+            return
+
+
+def decide(
+    new: np.ndarray,
+    old: np.ndarray | None,
+    bar: float,
+    most: int,
+    *,
+    rate: bool = False,
+    known: np.ndarray | None = None,
+) -> Decision:
+    """Whether the mean of `new - old`, or of `new` alone, lies above the bar.
+
+    The arrays hold episodes 0, 1, 2... as far as they have been played. NaN in them ends the test undecided,
+    since the episodes that are left might flatter a policy. With `rate`, scores that are all 0 or 1 are taken
+    to have no other values. `known` holds other scores that the environment has given.
+    """
+    mean, ci = math.nan, None
+    for episodes, level in looks(most):
+        samples = [each[:episodes] for each in (new, old) if each is not None]
+        if min(map(len, samples)) < episodes:
+            return Decision("undecided", episodes, False, mean, ci)
+        seen = np.concatenate(samples)
+        if not np.isfinite(seen).all():
+            return Decision("undecided", episodes, True)
+        values = samples[0] if old is None else samples[0] - samples[1]
+        mean = float(values.mean())
+        if not (rate and is_rate(seen)):
+            ci = _interval(values, _reach(seen, known), level)
+        elif old is None:
+            ci = rate_interval(values.sum(), episodes, level)
+        else:
+            ci = _interval(values, 1.0, level, centre=0.0)
+        if ci[0] > bar or ci[1] < bar:
+            return Decision("pass" if ci[0] > bar else "fail", episodes, True, mean, ci)
+    return Decision("undecided", most, True, mean, ci)
+
+
+def _reach(seen: np.ndarray, known: np.ndarray | None) -> float:
+    """How far off an outcome that has not appeared is taken to lie."""
+    scores = seen if known is None else np.concatenate([seen, known])
+    # With no spread to go by, suppose that it would be as far off as zero is.
+    return float(np.ptp(scores)) or max(abs(float(scores[0])), 1.0)
+
+
+def _interval(values: np.ndarray, reach: float, level: float, centre: float | None = None) -> Interval:
+    """Each end is that of a sample with one more episode, which lies `reach` to that side of the centre.
+
+    A rare crash is absent from most small samples, whose own spread would then pass the policy at once.
+    """
+    centre = float(values.mean()) if centre is None else centre
+    below = Moments.of(np.append(values, centre - reach)).interval(level)
+    above = Moments.of(np.append(values, centre + reach)).interval(level)
+    assert below and above
+    return below[0], above[1]
