@@ -63,7 +63,7 @@ def synthetic_chat(folder: Path, messages: int, width: int, seed: int) -> None:
     Example:
       farm synthetic-chat data/synthetic --messages 1e5
     """
-    from farm.envs.moderation.synthetic import write_synthetic
+    from farm.domains.moderation.synthetic import write_synthetic
     from farm.report.numbers import count
 
     threads = write_synthetic(folder, messages, width, seed)

@@ -8,7 +8,6 @@ import numpy as np
 from farm.domains.dice.counts import Counts
 from farm.domains.dice.result import RollResult, share_intervals
 from farm.report import numbers
-from farm.report.binning import round_step
 from farm.report.document import (
     Bins,
     Block,
@@ -23,6 +22,7 @@ from farm.report.document import (
     Table,
     Values,
     describe,
+    round_step,
 )
 
 _MOST_BINS = 60

@@ -13,9 +13,9 @@ from farm.report.document import (
     Block,
     Caution,
     Cell,
-    Code,
     Document,
     Facts,
+    Failure,
     Interval,
     Intervals,
     Section,
@@ -24,6 +24,7 @@ from farm.report.document import (
     Text,
     Values,
     describe,
+    failures_section,
 )
 from farm.stats.moments import Moments
 
@@ -34,14 +35,14 @@ _MOST_CHARTED = 30
 @describe.register
 def _describe(result: ModerationResult) -> Document:
     cautions = [Caution(text) for text in _warnings(result)]
-    failures = [Section("Failures", list(_failures(result)))] if result.failures else []
+    failures = failures_section((Failure(*each) for each in result.failures.items()), "thread")
     if not result.steps:
-        return Document("Moderation", "No thread has finished.", [Section("", cautions), *failures])
+        return Document("Moderation", "No thread has finished.", [Section("", cautions), failures])
     sections = [
         Section("", [*cautions, _actions(result), _errors(result), _facts(result)]),
         Section("Languages", [_languages(result), *_fairness(result)]),
     ]
-    return Document("Moderation", _answer(result), [*sections, *failures])
+    return Document("Moderation", _answer(result), [*sections, failures])
 
 
 def _answer(result: ModerationResult) -> str:
@@ -64,11 +65,6 @@ def _warnings(result: ModerationResult) -> Iterator[str]:
             doubt = " With so few bans, that may be chance." if bans.ci[0] <= 1 else ""
             ratio = numbers.estimate(bans.ratio, *bans.ci)
             yield f"The BAN rate of {name!r} over the overall one is {ratio}.{doubt}"
-
-
-def _failures(result: ModerationResult) -> Iterator[Block]:
-    for reason, threads in list(result.failures.items())[:10]:
-        yield from (Text(f"{numbers.count(threads, 'thread')} failed with:"), Code(reason))
 
 
 def _actions(result: ModerationResult) -> Bars:

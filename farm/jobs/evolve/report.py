@@ -17,6 +17,7 @@ from farm.report.document import (
     Code,
     Document,
     Facts,
+    Failure,
     Interval,
     Line,
     Lines,
@@ -27,12 +28,12 @@ from farm.report.document import (
     Table,
     Text,
     describe,
+    failures_section,
 )
 from farm.report.numbers import count, duration, estimate, number
 from farm.stats import pareto
 
 _MOST_ON_TERMINAL = 20
-_MOST_FAILURE_KINDS = 5
 _MOST_PAIRS = 6
 _MOST_FRONTS = 25
 
@@ -45,7 +46,7 @@ def _describe(result: EvolutionResult) -> Document:
         Section("Through the generations", list(_progress(result)), detail=True),
         Section("Selection", list(_selections(result)), detail=True),
         Section("The whole front", whole, detail=True),
-        Section("Failures", list(_failures(result))),
+        _failures(result),
         Section("", [Facts(list(_facts(result))), *map(Caution, _warnings(result))]),
     ]
     return Document("Evolution", _answer(result), [section for section in sections if section.blocks])
@@ -105,20 +106,13 @@ def _cells(member: Member) -> Iterator[Cell]:
             yield Interval(*(member.ci[name] or (None, None)))
 
 
-def _failures(result: EvolutionResult) -> Iterator[Block]:
-    if not result.failures:
-        return
-    again = result.failures.total() - result.failed
-    later = (
-        f" Survivors failed {count(again, 'time')} when scored again." if again and result.finished else ""
-    )
+def _failures(result: EvolutionResult) -> Section:
     children = count(result.evaluations, "child", "children")
-    yield Text(f"{result.failed:,} of {children} failed and ranked last.{later}")
-    for reason, times in result.failures.most_common(_MOST_FAILURE_KINDS):
-        yield Text(f"{count(times, 'time')}:")
-        yield Code(reason)
-    if (kinds := len(result.failures) - _MOST_FAILURE_KINDS) > 0:
-        yield Text(f"The rest failed in {count(kinds, 'other way')}.")
+    lead = f"{result.failed:,} of {children} failed and ranked last."
+    if result.finished and (again := result.failures.total() - result.failed):
+        lead += f" Survivors failed {count(again, 'time')} when scored again."
+    failures = [Failure(reason, times) for reason, times in result.failures.items()]
+    return failures_section(failures, "evaluation", [Text(lead)] if failures else [])
 
 
 def _facts(result: EvolutionResult) -> Iterator[tuple[str, str]]:
