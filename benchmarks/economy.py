@@ -14,9 +14,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from farm.envs.economy.array_env import ByType, Economy
-from farm.envs.economy.hparams import read_settings
-from farm.envs.economy.settings import EconomySettings
+from farm.domains.economy.game import ByType, Economy
+from farm.domains.economy.settings import EconomySettings, read_settings
 
 ROUNDS = 5
 

@@ -150,15 +150,15 @@ def best_response(**flags: Any) -> int:
         )
 
     def prepare(session: Any) -> Any:
+        from farm.jobs.best_response.cases import BestResponseRequest
         from farm.jobs.best_response.job import BestResponse
-        from farm.jobs.best_response.planning import Request
 
-        request = Request(
+        request = BestResponseRequest(
             folder=flags["dir"],
             episodes=episodes,
             experiment=flags["experiment_dir"],
-            agent_types=flags["agent_types"] or Request.agent_types,
-            tags=_words(flags["ep_strs"]) or Request.tags,
+            agent_types=flags["agent_types"] or BestResponseRequest.agent_types,
+            tags=_words(flags["ep_strs"]) or BestResponseRequest.tags,
             repeats=flags["repeat_runs"],
             **{name: flags[name] for name in _AS_THEY_ARE},
         )

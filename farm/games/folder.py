@@ -9,25 +9,21 @@ from typing import Any
 import msgspec
 import yaml
 
-from farm.envs.economy import hparams as economy
-from farm.envs.economy.settings import Train
 from farm.errors import BadInput, did_you_mean
-from farm.games.spec import GameSpec, Training
-from farm.inputs.references import is_reference
+from farm.games.spec import BUILT_IN, BuiltInGame, GameSpec, Training
+from farm.inputs.references import is_reference, resolve_reference
 from farm.inputs.sections import convert_section, section_of
 from farm.inputs.yaml_files import Loader, read_yaml
 
 HPARAMS, GRIDS, MODELS = "hparams.yaml", "action_arrays.pickle", "saved_models"
 LATEST = "latest"
-_KEYS = ("game", "game_args", *economy.SECTIONS)
-_ECONOMY_BATCH = 8
 
 
 @dataclass(frozen=True)
 class Hparams:
     game: GameSpec
     training: Training
-    doubts: list[str]
+    warnings: list[str]
     """A sentence for each setting that is not used."""
 
 
@@ -61,32 +57,34 @@ def parse_hparams(
     grids: Path | None = None,
     strict: bool = False,
 ) -> Hparams:
-    """Other trainers keep settings of their own here. Unless `strict`, only those like ours raise doubts."""
-    train, reference = section_of(given, "train", source), given.get("game")
-    doubts = _strays(given, _KEYS, f"{source}: ", strict)
-    doubts += _strays(
-        train, [*Training.__struct_fields__, *Train.__struct_fields__], f"{source}: train.", strict
+    """Other trainers keep settings of their own here. Unless `strict`, only those like ours are warned of."""
+    economy: BuiltInGame = resolve_reference(BUILT_IN["economy"])
+    train = section_of(given, "train", source)
+    reference = given.get("game")
+    warnings = _strays(given, ["game", "game_args", *economy.sections], f"{source}: ", strict)
+    warnings += _strays(
+        train, [*Training.__struct_fields__, *economy.train_keys], f"{source}: train.", strict
     )
     arguments = section_of(given, "game_args", source)
     if reference is None:
         if arguments:
             raise BadInput(f"{source} has game_args and no game. Add `game: module:callable`.")
-        game = GameSpec(economy=economy.read_settings(given, source, grids), imports=list(imports))
-        doubts += economy.unknown_settings(given, source) + economy.unhonoured_settings(given, source)
-        doubts += economy.schedule_settings(given, source) if strict else []
-        train = {"batch_size": _ECONOMY_BATCH} | train
+        settings, unused = economy.from_hparams(given, source, grids, strict)
+        game = GameSpec(economy=settings, imports=list(imports))
+        warnings += unused
+        train = {"batch_size": economy.batch_size} | train
     elif isinstance(reference, str) and is_reference(reference.strip()):
         game = GameSpec(reference=reference.strip(), arguments=_as_yaml(arguments), imports=list(imports))
         unused = [name for name in ("agents", "world", "choices") if given.get(name)]
-        doubts += [f"{source}: {name} is for the economy; this game takes game_args." for name in unused]
+        warnings += [f"{source}: {name} is for the economy; this game takes game_args." for name in unused]
     else:
         raise BadInput(
             f"{source}: game must be module:callable, such as pettingzoo.classic.rps.rps:parallel_env, not "
             f"{reference!r}. For the economy, leave it out."
         )
-    if strict and doubts:
-        raise BadInput(" ".join(doubts))
-    return Hparams(game, convert_section(train, Training, f"{source}, train"), doubts)
+    if strict and warnings:
+        raise BadInput(" ".join(warnings))
+    return Hparams(game, convert_section(train, Training, f"{source}, train"), warnings)
 
 
 def hparams_files(game: GameSpec, training: Training) -> dict[str, bytes]:
@@ -95,9 +93,9 @@ def hparams_files(game: GameSpec, training: Training) -> dict[str, bytes]:
     if not game.economy:
         given = {"game": game.reference, "game_args": yaml.safe_load(game.arguments), "train": train}
         return {HPARAMS: _as_yaml(given).encode()}
-    sections = economy.as_sections(game.economy)
+    sections, grids = game.economy.to_hparams()
     sections["train"] = train | sections["train"]
-    return {HPARAMS: _as_yaml(sections).encode(), GRIDS: economy.pickled_grids(game.economy.grids)}
+    return {HPARAMS: _as_yaml(sections).encode(), GRIDS: grids}
 
 
 def policy_name(agent_type: str, tag: object, suffix: str) -> str:

@@ -1,6 +1,7 @@
 """Any PettingZoo parallel environment as a game: one instance for each game of a batch."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +10,7 @@ from gymnasium import spaces
 
 from farm.envs.global_generators import seed_global_generators
 from farm.errors import BadInput, import_extra
-from farm.games.interface import Role, View
-from farm.games.spaces import MASK, has_mask, make_role, to_action, without_mask
-from farm.games.spec import GameSpec
+from farm.games.interface import MASK, Role, View, has_mask, make_role, to_action, without_mask
 from farm.inputs.references import resolve_reference
 from farm.inputs.yaml_files import parse_yaml
 
@@ -21,9 +20,10 @@ def agent_type(agent: object) -> str:
 
 
 class ParallelGame:
-    def __init__(self, spec: GameSpec) -> None:
-        self._spec = spec
-        self._envs = [first := _make(spec)]
+    def __init__(self, reference: str, arguments: str) -> None:
+        self._make = functools.partial(_make, reference, arguments)
+        first = self._make()
+        self._envs = [first]
         groups: dict[str, list[Any]] = {}
         for agent in first.possible_agents:
             groups.setdefault(agent_type(agent), []).append(agent)
@@ -35,7 +35,7 @@ class ParallelGame:
         self._acting: list[list[Any]] = []
 
     def reset(self, seeds: np.ndarray) -> dict[str, View]:
-        self._envs += [_make(self._spec) for _ in range(len(self._envs), len(seeds))]
+        self._envs += [self._make() for _ in range(len(self._envs), len(seeds))]
         # A game that draws from these then still gives the same batch on any worker.
         seed_global_generators(int(seeds[0]))
         starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds.tolist(), strict=False)]
@@ -45,7 +45,7 @@ class ParallelGame:
     def step(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, View], dict[str, np.ndarray]]:
         games = len(self._acting)
         rewards = {name: np.zeros((games, len(role.agents))) for name, role in self.roles.items()}
-        sights: list[tuple[Any, Any]] = [({}, {})] * games
+        shown: list[tuple[Any, Any]] = [({}, {})] * games
         for game, (env, acting) in enumerate(zip(self._envs, self._acting, strict=False)):
             if not acting:
                 continue
@@ -61,8 +61,8 @@ class ParallelGame:
             self._acting[game] = [
                 each for each in env.agents if not (terminated.get(each) or truncated.get(each))
             ]
-            sights[game] = observations, infos
-        return self._views(sights), rewards
+            shown[game] = observations, infos
+        return self._views(shown), rewards
 
     def indicators(self) -> dict[str, float]:
         return {}
@@ -72,12 +72,12 @@ class ParallelGame:
             with contextlib.suppress(Exception):
                 env.close()
 
-    def _views(self, sights: list[tuple[Any, Any]]) -> dict[str, View]:
-        shapes = {name: (len(sights), len(role.agents)) for name, role in self.roles.items()}
+    def _views(self, shown: list[tuple[Any, Any]]) -> dict[str, View]:
+        shapes = {name: (len(shown), len(role.agents)) for name, role in self.roles.items()}
         seen = {name: np.zeros((*shapes[name], role.inputs), np.float32) for name, role in self.roles.items()}
         acting = {name: np.zeros(shape, bool) for name, shape in shapes.items()}
         masks: dict[str, np.ndarray] = {}
-        for game, (observations, infos) in enumerate(sights):
+        for game, (observations, infos) in enumerate(shown):
             for agent in self._acting[game]:
                 name, at = self._places[agent]
                 role, observation = self.roles[name], observations[agent]
@@ -106,25 +106,25 @@ def _mask(role: Role, observation: Any, info: Mapping[str, Any]) -> np.ndarray |
     return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
 
 
-def _make(spec: GameSpec) -> Any:
+def _make(reference: str, arguments: str) -> Any:
     pettingzoo = import_extra("pettingzoo", "pettingzoo")
-    factory = resolve_reference(spec.reference)
+    factory = resolve_reference(reference)
     try:
-        env = factory(**parse_yaml(spec.arguments, "game_args"))
+        env = factory(**parse_yaml(arguments, "game_args"))
     except BadInput:
         raise
     except Exception as error:
         raise BadInput(
-            f"{spec.reference} raised {type(error).__name__}: {error}. Check `game` and `game_args`."
+            f"{reference} raised {type(error).__name__}: {error}. Check `game` and `game_args`."
         ) from error
     if isinstance(env, pettingzoo.AECEnv):
         raise BadInput(
-            f"{spec.reference} is a turn-by-turn (AEC) environment. Name its `parallel_env`, or a function "
+            f"{reference} is a turn-by-turn (AEC) environment. Name its `parallel_env`, or a function "
             "that returns it wrapped in pettingzoo.utils.turn_based_aec_to_parallel."
         )
     if not getattr(env, "possible_agents", None):
         raise BadInput(
-            f"{spec.reference} gave a {type(env).__name__} with no possible_agents. `game` must name a "
+            f"{reference} gave a {type(env).__name__} with no possible_agents. `game` must name a "
             "callable that returns a PettingZoo parallel environment."
         )
     return env

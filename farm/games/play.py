@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from farm.games.interface import MOST_STEPS, Game, View
-from farm.games.policy import Policy
+from farm.errors import BadInput
+from farm.games.interface import MOST_STEPS, Game, Role, View
+from farm.games.policy import MlpPolicy, Policy
+from farm.games.spec import GameSpec, make_game
+from farm.inputs.user_code import import_own_code
 from farm.kernels.streams import normals, uniforms
-from farm.work import unwatched_pulse
+from farm.work import FileRef, unwatched_pulse
 
 EVERYONE = slice(None)
 
@@ -25,7 +29,7 @@ class Seat:
 
 
 @dataclass(eq=False)
-class Record:
+class Trajectory:
     """A seat's part in the games, with an entry for each step."""
 
     rewards: list[np.ndarray] = field(default_factory=list)
@@ -46,9 +50,9 @@ class Record:
 
 
 @torch.no_grad()
-def play(game: Game, seats: Sequence[Seat], seeds: np.ndarray, pulse: Any = None) -> list[Record]:
+def play(game: Game, seats: Sequence[Seat], seeds: np.ndarray, pulse: Any = None) -> list[Trajectory]:
     pulse = unwatched_pulse() if pulse is None else pulse
-    records = [Record() for _ in seats]
+    trajectories = [Trajectory() for _ in seats]
     views = game.reset(seeds)
     for step in range(MOST_STEPS):
         pulse[0] += 1
@@ -60,16 +64,16 @@ def play(game: Game, seats: Sequence[Seat], seeds: np.ndarray, pulse: Any = None
                 _draw(uniforms, seeds, stream, shape[1], len(role.sizes)),
                 _draw(normals, seeds, stream + 1, shape[1], len(role.low)),
             )
-        for seat, record in zip(seats, records, strict=True):
+        for seat, trajectory in zip(seats, trajectories, strict=True):
             name = seat.policy.role.name
-            _act(seat, record, views[name], draws[name], actions[name])
+            _act(seat, trajectory, views[name], draws[name], actions[name])
         views, rewards = game.step(actions)
-        for seat, record in zip(seats, records, strict=True):
-            record.rewards.append(rewards[seat.policy.role.name][:, seat.agents])
+        for seat, trajectory in zip(seats, trajectories, strict=True):
+            trajectory.rewards.append(rewards[seat.policy.role.name][:, seat.agents])
         if not all(np.isfinite(each).all() for each in rewards.values()):
             raise FloatingPointError("The game gave a reward that is not a finite number.")
         if not any(view.acting.any() for view in views.values()):
-            return records
+            return trajectories
     raise RuntimeError(f"The game did not end in {MOST_STEPS:,} steps. Give it a limit in game_args.")
 
 
@@ -78,9 +82,11 @@ def _draw(stream: Any, seeds: np.ndarray, step: int, agents: int, each: int) -> 
     return stream(seeds, step, agents * each).reshape(shape) if each else np.zeros(shape)
 
 
-def _act(seat: Seat, record: Record, view: View, draws: tuple[np.ndarray, ...], actions: np.ndarray) -> None:
+def _act(
+    seat: Seat, trajectory: Trajectory, view: View, draws: tuple[np.ndarray, ...], actions: np.ndarray
+) -> None:
     policy, acting = seat.policy, view.acting[:, seat.agents]
-    record.acting.append(acting)
+    trajectory.acting.append(acting)
     if not acting.any():
         return
     observations = view.observations[:, seat.agents][acting]
@@ -91,6 +97,29 @@ def _act(seat: Seat, record: Record, view: View, draws: tuple[np.ndarray, ...], 
     chosen = distribution.sample(*(each[:, seat.agents][acting] for each in draws))
     actions[:, seat.agents][acting] = policy.for_game(chosen)
     if seat.learning:
-        record.observations.append(observations)
-        record.masks.append(masks)
-        record.actions.append(chosen)
+        trajectory.observations.append(observations)
+        trajectory.masks.append(masks)
+        trajectory.actions.append(chosen)
+
+
+def load_policy(content: bytes, role: Role, shown: str) -> Policy:
+    """`shown` is the file's path as the user knows it."""
+    if shown.endswith(".zip"):
+        from farm.games.sb3 import Sb3Policy  # SB3 takes seconds to import.
+
+        return Sb3Policy(content, role, shown)
+    return MlpPolicy.load(content, role, shown)
+
+
+def check_policies(spec: GameSpec, files: Sequence[tuple[str, Path]]) -> dict[str, FileRef]:
+    """In the helper: refuses any that does not fit its type, and gives the user's code that they need."""
+    game = make_game(spec)
+    game.close()
+    modules: set[str] = set()
+    for name, path in files:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise BadInput(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+        modules.update(load_policy(content, game.roles[name], str(path)).needs)
+    return import_own_code(modules) if modules else {}

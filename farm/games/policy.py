@@ -1,5 +1,6 @@
-"""What every policy of a game provides, and the distribution of its actions."""
+"""A policy that can learn, the distribution of its actions, and the network of a `.pt` file."""
 
+import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from farm.errors import BadInput
 from farm.games.interface import Role
 
 NEVER = -1e9
 """The logit of an option that is never taken. Minus infinity would make the entropy NaN."""
-_LEAST_DOUBT = 0.05
+_LEAST_EXPLORATION = 0.05
 _LEAST_CHANCE = 1e-4
 _LEAST_SPREAD = 0.05
 _LEAST_PARAMETER = -100
+HIDDEN = 128
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Distribution:
 
 
 class Policy(nn.Module):
+    """What the learner asks of a policy."""
+
     needs: Sequence[str] = ()
     """Modules, beyond farm's own, that loading it takes."""
     value_head: nn.Linear
@@ -124,8 +129,8 @@ class Policy(nn.Module):
         for _ in range(100 * bool(self.role.sizes)):
             log_chances = self.distribution(self(observations, masks), masks).log_chances
             open_choices = (log_chances > NEVER / 2).sum(1) > 1
-            doubts = 1 - log_chances.amax(1).exp()[open_choices]
-            if not len(doubts) or doubts.mean() >= _LEAST_DOUBT:
+            strays = 1 - log_chances.amax(1).exp()[open_choices]
+            if not len(strays) or strays.mean() >= _LEAST_EXPLORATION:
                 break
             for parameter in self.logit_parameters():
                 parameter.copy_(0.8 * parameter.clamp(min=_LEAST_PARAMETER))
@@ -133,14 +138,123 @@ class Policy(nn.Module):
             self._revive_options(observations, masks)
 
     def _revive_options(self, observations: Tensor, masks: Tensor | None) -> None:
-        """A mixture can doubt plenty, and still leave out the best option."""
+        """A mixture can explore plenty, and still leave out the best option."""
         bias = self.logit_parameters()[-1].clamp_(min=_LEAST_PARAMETER)
         log_chances = self.distribution(self(observations, masks), masks).log_chances
         log_chances = log_chances.flatten(0, 1)[self.places]
         offers = (log_chances > NEVER / 2).sum(1)
         log_means = log_chances.logsumexp(1) - offers.log()
         is_neglected = (offers > 0) & (log_means < math.log(_LEAST_CHANCE))
-        lifts = torch.where(is_neglected, math.log(_LEAST_DOUBT / self._widest) - log_means, 0).clamp(min=0)
+        lifts = torch.where(is_neglected, math.log(_LEAST_EXPLORATION / self._widest) - log_means, 0).clamp(
+            min=0
+        )
         if len(bias) < len(lifts):  # One logit for each bit.
             lifts = lifts[1::2] - lifts[::2]
         bias.view(-1, len(lifts)).add_(lifts)
+
+
+class MlpPolicy(Policy):
+    """The AI Economist's network, for any game."""
+
+    def __init__(self, role: Role, seed: int = 0, widths: tuple[int, int] = (HIDDEN, HIDDEN)) -> None:
+        """Untrained, and close to uniform."""
+        super().__init__(role)
+        self.fc1, self.fc2 = nn.Linear(role.inputs, widths[0]), nn.Linear(*widths)
+        self.fc3 = nn.Linear(widths[1], sum(role.sizes) + len(role.low))
+        self.value_head = nn.Linear(widths[1], 1)
+        self.log_std = nn.Parameter(torch.zeros(len(role.low))) if len(role.low) else None
+        _randomise({self.fc1: 1.0, self.fc2: 1.0, self.fc3: 0.01, self.value_head: 0.0}, seed)
+
+    @classmethod
+    def load(cls, content: bytes, role: Role, shown: str) -> "MlpPolicy":
+        given = _read_weights(content, shown)
+        widths = [len(given.get(f"{name}.bias", ())) or HIDDEN for name in ("fc1", "fc2")]
+        policy = cls(role, widths=(widths[0], widths[1]))
+        wanted = policy._named(by_heads="action_heads.0.weight" in given)
+        _require_fit(given, wanted, role, shown)
+        for name, tensor in wanted.items():
+            tensor.copy_(given[name])
+        if not policy.fc3.weight.any() and not (policy.fc1.weight.any() and policy.fc2.weight.any()):
+            # A fixed mixture, written with zeros. It plays as before, and can now learn to see.
+            _randomise({policy.fc1: 1.0, policy.fc2: 1.0}, 0)
+        return policy
+
+    def forward(self, observations: Tensor, masks: Tensor | None) -> Outputs:
+        features = self.fc2(self.fc1(observations).relu_()).relu_()
+        outputs = self.fc3(features)
+        options = len(self.places)
+        if self.log_std is None:
+            nothing = outputs.detach()[:, :0]
+            return Outputs(outputs, nothing, nothing, features)
+        return Outputs(outputs[:, :options], outputs[:, options:], self.log_std, features)
+
+    def logit_parameters(self) -> list[Tensor]:
+        return [self.fc3.weight[: len(self.places)], self.fc3.bias[: len(self.places)]]
+
+    def free_log_std(self) -> Tensor | None:
+        return self.log_std
+
+    def saved(self) -> bytes:
+        named = self._named(by_heads=len(self.role.sizes) > 1 and self.log_std is None)
+        torch.save({name: tensor.cpu().clone() for name, tensor in named.items()}, file := io.BytesIO())
+        return file.getvalue()
+
+    def _named(self, by_heads: bool) -> dict[str, Tensor]:
+        """Views of the parameters, under their names in the file."""
+        named = {
+            name.replace("value_head", "fc4"): tensor
+            for name, tensor in self.state_dict().items()
+            if not (by_heads and name.startswith("fc3"))
+        }
+        sizes = [*self.role.sizes, *[len(self.role.low)] * bool(len(self.role.low))]
+        for kind in ("weight", "bias") * by_heads:
+            parts = getattr(self.fc3, kind).detach().split(sizes)
+            named |= {f"action_heads.{index}.{kind}": part for index, part in enumerate(parts)}
+        return named
+
+
+@torch.no_grad()
+def _randomise(gains: dict[nn.Linear, float], seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for layer, gain in gains.items():
+        bound = gain * math.sqrt(3 / layer.in_features)
+        layer.weight.uniform_(-bound, bound, generator=generator)
+        # Not zero, or an observation of zeros would leave every unit silent.
+        layer.bias.uniform_(0, gain / 10, generator=generator)
+
+
+def _read_weights(content: bytes, shown: str) -> dict[str, Tensor]:
+    remedy = "Save it with torch.save(network.state_dict(), path)."
+    try:
+        given = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise BadInput(
+            f"{shown} is damaged or holds more than weights, and nothing else is ever loaded "
+            f"({type(error).__name__}). {remedy}"
+        ) from error
+    if not isinstance(given, dict) or not all(
+        isinstance(each, Tensor) and each.ndim for each in given.values()
+    ):
+        raise BadInput(f"{shown} is not a state dict. {remedy}")
+    for name, tensor in given.items():
+        # A logit's bias may be the log of a zero chance.
+        if not (tensor.isfinite() | tensor.isneginf() & str(name).endswith("bias")).all():
+            raise BadInput(
+                f"{shown} has NaN or infinity in {name}: its training diverged. Use an earlier one."
+            )
+    return given
+
+
+def _require_fit(given: dict[str, Tensor], wanted: dict[str, Tensor], role: Role, shown: str) -> None:
+    faults = [f"it lacks {name}" for name in wanted if name not in given]
+    faults += [f"it has an extra {name}" for name in given if name not in wanted]
+    faults += [
+        f"{name} is {tuple(given[name].shape)}, not {tuple(tensor.shape)}"
+        for name, tensor in wanted.items()
+        if name in given and given[name].shape != tensor.shape
+    ]
+    if faults:
+        raise BadInput(
+            f"{shown} does not fit the game: {'; '.join(faults[:3])}. A {role.name} has {role.inputs} inputs "
+            f"and acts in {role.action_space}. Check that hparams.yaml describes its game."
+        )

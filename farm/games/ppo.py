@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from farm.games.play import Record
+from farm.games.play import Trajectory
 from farm.games.policy import Policy
 from farm.games.spec import Training
 
@@ -35,7 +35,8 @@ class Learner:
     """Trains a policy in place. `state` holds all that it needs to go on to the very same result."""
 
     def __init__(self, policy: Policy, training: Training, state: bytes = b"") -> None:
-        self.policy, self._training = policy, training
+        self.policy = policy
+        self._training = training
         self._parameters = list(policy.parameters())
         with torch.no_grad():
             for parameter in policy.value_head.parameters():
@@ -52,20 +53,21 @@ class Learner:
     def state(self) -> bytes:
         return msgspec.msgpack.encode([self._counters, self._vectors.cpu().numpy().astype("<f4").tobytes()])
 
-    def soften(self, record: Record) -> None:
-        if record.actions:
-            self.policy.soften(*self._seen(record))
+    def soften(self, trajectory: Trajectory) -> None:
+        if trajectory.actions:
+            self.policy.soften(*self._seen(trajectory))
 
-    def update(self, record: Record) -> None:
-        if not record.actions:
+    def update(self, trajectory: Trajectory) -> None:
+        if not trajectory.actions:
             return
-        policy, (observations, masks) = self.policy, self._seen(record)
-        actions = policy.tensor(np.concatenate(record.actions))
+        policy = self.policy
+        observations, masks = self._seen(trajectory)
+        actions = policy.tensor(np.concatenate(trajectory.actions))
         with torch.no_grad():
             outputs = policy(observations, masks)
             old = policy.distribution(outputs, masks).log_density(actions)
             values = policy.value_head(outputs.features)[:, 0].cpu().numpy()
-        advantages, targets = map(policy.tensor, self._judge(record, values))
+        advantages, targets = map(policy.tensor, self._judge(trajectory, values))
         shuffler = np.random.default_rng(self._counters.updates)
         self._counters.updates += 1
         count = min(_MOST_MINIBATCHES, max(1, len(actions) // _LEAST_MINIBATCH))
@@ -85,20 +87,21 @@ class Learner:
                     _VALUE_WEIGHT * error - surrogate - self._training.entropy * distribution.entropy()
                 )
 
-    def _seen(self, record: Record) -> tuple[Tensor, Tensor | None]:
-        observations = self.policy.tensor(np.concatenate(record.observations))
-        if all(mask is None for mask in record.masks):
+    def _seen(self, trajectory: Trajectory) -> tuple[Tensor, Tensor | None]:
+        observations = self.policy.tensor(np.concatenate(trajectory.observations))
+        if all(mask is None for mask in trajectory.masks):
             return observations, None
         masks = [
             np.ones((len(rows), sum(self.policy.role.sizes)), bool) if mask is None else mask
-            for mask, rows in zip(record.masks, record.actions, strict=True)
+            for mask, rows in zip(trajectory.masks, trajectory.actions, strict=True)
         ]
         return observations, self.policy.tensor(np.concatenate(masks))
 
-    def _judge(self, record: Record, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _judge(self, trajectory: Trajectory, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each move's advantage and value target, both standardised."""
-        counters, gamma = self._counters, self._training.gamma
-        rewards, acting = np.stack(record.rewards), np.stack(record.acting)
+        counters = self._counters
+        gamma = self._training.gamma
+        rewards, acting = np.stack(trajectory.rewards), np.stack(trajectory.acting)
         values = np.zeros_like(rewards)
         returns = advantages_of(rewards, values, acting, gamma, 1.0)[acting]
         memory = _SCALE_MEMORY if counters.updates else 0.0

@@ -14,9 +14,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor, nn
 
 from farm.errors import BadInput
-from farm.games.interface import Role
+from farm.games.interface import MASK, Role, has_mask, without_mask
 from farm.games.policy import NEVER, Distribution, Outputs, Policy
-from farm.games.spaces import MASK, has_mask, without_mask
 from farm.inputs.spaces import Space
 from farm.policies.archive import WEIGHTS
 from farm.policies.sb3.chain import Unreadable, read_chain

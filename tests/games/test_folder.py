@@ -3,10 +3,10 @@ import pickle
 
 import pytest
 
-from farm.envs.economy.hparams import read_settings
+from farm.domains.economy.settings import read_settings
 from farm.errors import BadInput
 from farm.games.folder import hparams_files, parse_hparams, read_hparams
-from farm.games.survey import survey
+from farm.games.spec import inspect_game
 from farm.inputs.yaml_files import parse_yaml
 from tests.games.economist import write_economist
 
@@ -16,18 +16,20 @@ def test_the_ai_economists_folder_is_the_default_economy_at_its_size(tmp_path):
     default = read_settings({"agents": {"num_consumers": 6, "num_firms": 2}}, "test")
     assert hparams.game.economy.grids == default.grids
     assert hparams.game.economy.firm_endowment() == default.firm_endowment()
-    assert (hparams.training.batch_size, hparams.training.gamma, hparams.doubts) == (8, 0.9999, [])
+    assert (hparams.training.batch_size, hparams.training.gamma, hparams.warnings) == (8, 0.9999, [])
 
 
 def test_settings_that_are_not_honoured_are_named(tmp_path):
     write_economist(tmp_path, agents={"firm_noponzi_eta": 0.1}, world={"inflation": 2}, train={"gama": 1})
-    doubts = " ".join(read_hparams(tmp_path).doubts)
-    assert all(name in doubts for name in ("firm_noponzi_eta is not honoured", "world.inflation", "'gamma'?"))
+    warnings = " ".join(read_hparams(tmp_path).warnings)
+    assert all(
+        name in warnings for name in ("firm_noponzi_eta is not honoured", "world.inflation", "'gamma'?")
+    )
 
 
 def test_an_economy_too_long_to_play_out_is_refused():
     with pytest.raises(BadInput, match="maxtime"):
-        survey(parse_hparams({"world": {"maxtime": 10_001}}, "test", []).game, helper=None)
+        inspect_game(parse_hparams({"world": {"maxtime": 10_001}}, "test", []).game, helper=None)
 
 
 def test_nothing_but_arrays_is_unpickled(tmp_path):
@@ -54,7 +56,7 @@ def test_what_is_written_reads_back(given, tmp_path):
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
     again = read_hparams(tmp_path)
-    assert (again.training, again.doubts) == (first.training, [])
+    assert (again.training, again.warnings) == (first.training, [])
     assert parse_yaml(again.game.arguments, "test") == given.get("game_args", {})
     if economy := again.game.economy:
         assert (economy.world.maxtime, economy.grids.work_choices) == (3, [0, 7.5])

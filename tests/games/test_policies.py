@@ -12,12 +12,10 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 
 from farm.errors import BadInput
 from farm.games.folder import read_hparams
-from farm.games.loading import load_policy
-from farm.games.making import make_game
-from farm.games.play import Record
+from farm.games.interface import make_role, to_action, without_mask
+from farm.games.play import Trajectory, load_policy
 from farm.games.ppo import Learner
-from farm.games.spaces import make_role, to_action, without_mask
-from farm.games.spec import Training
+from farm.games.spec import Training, make_game
 from tests.games.economist import SIZES, Network, write_economist
 from tests.games.toys import mixture
 
@@ -121,7 +119,7 @@ def test_an_sb3_model_samples_as_predict_does_and_is_trained_into_another(algori
     for _ in range(3):
         actions = act(policy, learning=True)
         rewards = -actions[:, :1].astype(float)
-        learner.update(Record([rewards], [np.ones((rows, 1), bool)], [flat], [masks], [actions]))
+        learner.update(Trajectory([rewards], [np.ones((rows, 1), bool)], [flat], [masks], [actions]))
     assert (
         act(policy, learning=True)[:, 0].mean() < act(load_policy(content, role, "a.zip"), True)[:, 0].mean()
     )

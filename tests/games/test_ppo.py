@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from farm.envs.economy.hparams import read_settings
-from farm.games.making import make_game
-from farm.games.mlp import MlpPolicy
+from farm.domains.economy.settings import read_settings
 from farm.games.play import Seat, play
+from farm.games.policy import MlpPolicy
 from farm.games.ppo import Learner, advantages_of
-from farm.games.spec import GameSpec, Training
+from farm.games.spec import GameSpec, Training, make_game
 
 SMALL = GameSpec(economy=read_settings({"agents": {"num_consumers": 12, "num_firms": 3}}, "test"))
 

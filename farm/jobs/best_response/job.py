@@ -10,16 +10,24 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
+from farm.games.training import Chain, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
 from farm.inputs.folders import write_whole
 from farm.inputs.user_code import shipped_files
-from farm.jobs.best_response.cases import Case, Repeat
-from farm.jobs.best_response.planning import MOST_GAMES, Request, Rollout, plan_rollouts
-from farm.jobs.best_response.result import BestResponseResult, Finding
-from farm.jobs.best_response.setup import MOST_REPEATS, SCORES, Setup
+from farm.jobs.best_response.cases import (
+    MOST_GAMES,
+    MOST_REPEATS,
+    SCORES,
+    BestResponseRequest,
+    Case,
+    CheckpointSetup,
+    Repeat,
+    RolloutFolder,
+    plan_rollouts,
+)
+from farm.jobs.best_response.result import BestResponseResult, CaseResult
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
-from farm.jobs.training.chain import Chain, check_sizes, compare_hosts, game_task, write_files
 from farm.report.numbers import count, listed
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
@@ -33,7 +41,7 @@ class BestResponse(Job, frozen=True, kw_only=True):
     preload: ClassVar[tuple[str, ...]] = ("farm.jobs.best_response.runner",)
     size: ClassVar[str | None] = "episodes"
 
-    rollouts: list[Rollout]
+    rollouts: list[RolloutFolder]
     episodes: int
     """Updates, as the AI Economist counts them."""
     repeats: int
@@ -43,7 +51,7 @@ class BestResponse(Job, frozen=True, kw_only=True):
     warnings: list[str] = []
 
     @classmethod
-    def of(cls, request: Request, helper: Helper) -> Self:
+    def of(cls, request: BestResponseRequest, helper: Helper) -> Self:
         check_sizes(request.episodes, request.checkpoint_model, request.seed, [])
         if not 1 <= request.repeats <= MOST_REPEATS:
             raise BadInput(f"--repeat-runs must be from 1 to {MOST_REPEATS:,}, not {request.repeats:,}.")
@@ -109,10 +117,8 @@ class BestResponse(Job, frozen=True, kw_only=True):
                 engine.warn(f"Cannot write {path}: {error.strerror}. The results are in the run folder.")
 
     def result(self, run: RunFolder) -> BestResponseResult:
-        findings = [Finding.read(run, self._repeats(case)) for case in self._cases()]
-        return BestResponseResult(
-            run.path, findings, self.episodes, self.warnings, Activity.load(run.results)
-        )
+        cases = [CaseResult.read(run, self._repeats(case)) for case in self._cases()]
+        return BestResponseResult(run.path, cases, self.episodes, self.warnings, Activity.load(run.results))
 
     def export(self, run: RunFolder) -> Export:
         def chunks() -> Iterator[list[Column]]:
@@ -156,7 +162,9 @@ class BestResponse(Job, frozen=True, kw_only=True):
     def _chain(self, engine: Engine, repeat: Repeat) -> Chain:
         rollout = repeat.case.rollout
         files = rollout.checkpoints[repeat.case.tag]
-        setup = Setup(rollout.game, rollout.training, {name: file.path for name, file in files.items()})
+        setup = CheckpointSetup(
+            rollout.game, rollout.training, {name: file.path for name, file in files.items()}
+        )
         task = game_task(repeat.chain_name, _ENTRY, setup, rollout.facts, self.shipped, files)
         save = functools.partial(_save, engine.run.path, repeat)
         inputs: Columns = {"trial": [msgspec.msgpack.encode(repeat.trial)]}
@@ -168,7 +176,7 @@ def _save(run: Path, repeat: Repeat, update: int, policies: list[bytes]) -> None
 
 
 def _go_on(engine: Engine, repeat: Repeat, chain: Chain) -> None:
-    """With the next leg, or else with the held-out games."""
+    """With the next segment, or else with the held-out games."""
     if chain.go_on():
         return
     blocks, results = repeat.blocks(), engine.run.results

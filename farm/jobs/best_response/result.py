@@ -1,4 +1,4 @@
-"""The findings of a best-response run."""
+"""What each case's learners gained on the held-out games."""
 
 import math
 from collections import defaultdict
@@ -9,17 +9,61 @@ from typing import Any
 
 import numpy as np
 
+from farm.games.training import TrainingHistory
+from farm.inputs.references import resolve_reference
 from farm.jobs.best_response.cases import Case, Repeat
-from farm.jobs.best_response.document import describe
-from farm.jobs.best_response.gains import Gain
-from farm.jobs.training.chain import Course
 from farm.report.document import Document
+from farm.stats.paired import PairedDifference, paired_difference
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 
+_SURELY = 0.999
+_LEAST_TO_JUDGE = 20
+
 
 @dataclass(frozen=True)
-class Finding:
+class Gain:
+    before: np.ndarray
+    after: np.ndarray
+    """For each repeat, the mean reward for one agent and step."""
+    per_step: PairedDifference
+    per_game: PairedDifference
+    """Of one agent's whole return."""
+    moves_differ: bool
+
+    @classmethod
+    def of(cls, repeats: Sequence[np.ndarray], agents: int) -> "Gain":
+        """Each repeat has a row of `SCORES` for each of its own games, so the pairs of all are pooled."""
+        before, after = (np.array([_shares(*each[:, at : at + 2].T) for each in repeats]) for at in (0, 2))
+        scores = np.concatenate(repeats)
+        return cls(
+            before.mean(axis=1),
+            after.mean(axis=1),
+            paired_difference(after.ravel(), before.ravel()),
+            paired_difference(scores[:, 2] / agents, scores[:, 0] / agents),
+            paired_difference(scores[:, 3], scores[:, 1]).significant,
+        )
+
+
+def still_rising(curves: Sequence[np.ndarray]) -> bool:
+    """Whether the last quarter of training surely earned more than the quarter before."""
+    mean = np.mean(curves, axis=0)
+    if len(mean) < _LEAST_TO_JUDGE:
+        return False
+    quarter = len(mean) // 4
+    rise = paired_difference(mean[-quarter:], mean[-2 * quarter : -quarter], _SURELY)
+    return rise.significant and rise.difference > 0
+
+
+def _shares(rewards: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """One value a game, with the mean and, to first order, the error of total reward over total moves."""
+    if not moves.any():
+        return np.full(len(moves), np.nan)
+    return (rewards - rewards.sum() / moves.sum() * (moves - moves.mean())) / moves.mean()
+
+
+@dataclass(frozen=True)
+class CaseResult:
     case: Case
     gain: Gain | None
     """None until every repeat is scored."""
@@ -28,14 +72,15 @@ class Finding:
     failure: str
 
     @classmethod
-    def read(cls, run: RunFolder, repeats: Sequence[Repeat]) -> "Finding":
-        case, courses = repeats[0].case, [Course.read(run, repeat.chain_name) for repeat in repeats]
+    def read(cls, run: RunFolder, repeats: Sequence[Repeat]) -> "CaseResult":
+        case = repeats[0].case
+        histories = [TrainingHistory.read(run, repeat.chain_name) for repeat in repeats]
         scores = [scored for repeat in repeats if (scored := repeat.scores(run)) is not None]
-        failures = [repeat.failure(run, course) for repeat, course in zip(repeats, courses, strict=True)]
+        failures = [repeat.failure(run, history) for repeat, history in zip(repeats, histories, strict=True)]
         return cls(
             case,
             Gain.of(scores, len(case.deviators)) if len(scores) == len(repeats) else None,
-            [course.curves.get("reward", np.zeros(0)) for course in courses],
+            [history.curves.get("reward", np.zeros(0)) for history in histories],
             next(filter(None, failures), ""),
         )
 
@@ -67,30 +112,30 @@ class Finding:
 @dataclass(frozen=True)
 class BestResponseResult:
     path: Path
-    findings: list[Finding]
+    cases: list[CaseResult]
     episodes: int
     warnings: list[str]
     activity: Activity
 
     @property
     def clean(self) -> bool:
-        return all(finding.gain for finding in self.findings)
+        return all(tested.gain for tested in self.cases)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "run": str(self.path),
             "seconds": self.activity.seconds,
             "episodes": self.episodes,
-            "results": [finding.to_json() for finding in self.findings],
+            "results": [tested.to_json() for tested in self.cases],
         }
 
     def document(self) -> Document:
-        return describe(self)
+        return resolve_reference("farm.jobs.best_response.report:describe")(self)
 
     def output_files(self) -> dict[Path, str]:
         files: dict[Path, str] = defaultdict(str)
-        for finding in self.findings:
-            if finding.gain:
-                case = finding.case
-                files[Path(case.rollout.path, f"br_{case.agent_type}_output.txt")] += finding.line()
+        for tested in self.cases:
+            if tested.gain:
+                case = tested.case
+                files[Path(case.rollout.path, f"br_{case.agent_type}_output.txt")] += tested.line()
         return files

@@ -1,4 +1,4 @@
-"""The worker's side of `farm best-response`. A unit is a leg of training, or a block of held-out games."""
+"""The worker's side of `farm best-response`. A unit is a training segment, or a block of held-out games."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from farm.games.loading import load_policy
-from farm.games.play import EVERYONE, Record, Seat, play
+from farm.games.play import EVERYONE, Seat, Trajectory, load_policy, play
 from farm.games.policy import Policy
 from farm.games.ppo import Learner
-from farm.jobs.best_response.setup import Setup, Trial
-from farm.jobs.training.chain import blobs
-from farm.jobs.training.legs import GameRunner, Trainer, run_leg
+from farm.games.trainer import GameRunner, Trainer, run_segment
+from farm.games.training import blobs
+from farm.jobs.best_response.cases import CheckpointSetup, Trial
 from farm.work import Batch, Columns
 
 _SCORED_AT_ONCE = 32
@@ -21,7 +20,7 @@ _SCORED_AT_ONCE = 32
 
 class BestResponseRunner(GameRunner):
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        self.setup = msgspec.msgpack.decode(payload, type=Setup)
+        self.setup = msgspec.msgpack.decode(payload, type=CheckpointSetup)
         super().__init__(self.setup.game)
         self._files = {name: files[name].read_bytes() for name in self.game.roles}
         self._frozen = {name: self.load(name) for name in self.game.roles}
@@ -36,11 +35,11 @@ class BestResponseRunner(GameRunner):
             trial = msgspec.msgpack.decode(blobs(batch.inputs, "trial")[0], type=Trial)
         if "games" in batch.inputs:
             return {"scores": [self._score(trial, batch).astype("<f8").tobytes()]}
-        return run_leg(batch, lambda state: _Deviation(self, trial, state))
+        return run_segment(batch, lambda state: _Deviation(self, trial, state))
 
     def play(
         self, trial: Trial, policy: Policy, seeds: np.ndarray, pulse: Any, learning: bool = False
-    ) -> Record:
+    ) -> Trajectory:
         agents = EVERYONE if trial.deviator is None else slice(trial.deviator, trial.deviator + 1)
         others = [
             Seat(frozen)
@@ -69,13 +68,13 @@ class _Deviation(Trainer):
     def update(self, number: int, pulse: Any) -> dict[str, float]:
         seeds = self._trial.training_seeds(number, self._runner.setup.training.batch_size)
 
-        def games() -> Record:
+        def games() -> Trajectory:
             return self._runner.play(self._trial, self.learner.policy, seeds, pulse, learning=True)
 
         if number == 0:
             self.learner.soften(games())
-        self.learner.update(record := games())
-        return {"reward": record.mean_reward()}
+        self.learner.update(trajectory := games())
+        return {"reward": trajectory.mean_reward()}
 
     def state(self) -> bytes:
         return self.learner.state()

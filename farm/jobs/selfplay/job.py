@@ -2,35 +2,61 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
 from farm.errors import BadInput, RunStopped
 from farm.games.folder import GRIDS, HPARAMS, LATEST, MODELS, hparams_files, parse_hparams, policy_name
-from farm.games.spec import GameFacts
-from farm.games.survey import doubts_about, require_room, survey
+from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_room, seeding_warnings
+from farm.games.training import Chain, TrainingHistory, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
 from farm.inputs.sections import convert_section, section_of
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
 from farm.jobs.selfplay.result import SelfPlayResult
-from farm.jobs.selfplay.setup import Setup, Stages
-from farm.jobs.training.chain import Chain, Course, check_sizes, compare_hosts, game_task, write_files
 from farm.report.numbers import count
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 from farm.work import FileRef, Rows, Task
 
 _CHAIN = "training"
+Updates = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+
+
+class Stages(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The economy's opening stages, in order, as numbers of updates."""
+
+    consumers: Updates
+    """Only they learn, while their dislike of work grows from zero."""
+    firms: Updates
+    government: Updates
+    """Each joins in, and its choices widen from the starting values to all."""
+
+    def shares(self, update: int) -> list[float]:
+        """How far each stage has come: 0 before it begins, and 1 from its last update on."""
+        shares, start = [], 0
+        for length in msgspec.structs.astuple(self):
+            shares.append(0.0 if update < start else min(1.0, (update - start + 1) / max(1, length)))
+            start += length
+        return shares
+
+
+class SelfPlaySetup(msgspec.Struct, frozen=True, kw_only=True):
+    """What a worker is told."""
+
+    game: GameSpec
+    training: Training
+    stages: Stages | None
+    seed: int
 
 
 class SelfPlay(Job, frozen=True, kw_only=True):
     kind: ClassVar[str] = "selfplay"
     size: ClassVar[str | None] = "episodes"
 
-    setup: Setup
-    facts: GameFacts
+    setup: SelfPlaySetup
+    facts: GameInfo
     episodes: int
     """Updates, as the AI Economist counts them."""
     checkpoint_model: int
@@ -51,10 +77,8 @@ class SelfPlay(Job, frozen=True, kw_only=True):
         """`sections` are those of an hparams.yaml, and `stages`."""
         source = "The config"
         given = {key: value for key, value in sections.items() if key != "stages"}
-        hparams, stages = (
-            parse_hparams(given, source, imports, strict=True),
-            section_of(sections, "stages", source),
-        )
+        hparams = parse_hparams(given, source, imports, strict=True)
+        stages = section_of(sections, "stages", source)
         check_sizes(episodes, checkpoint_model, seed, [hparams.training.batch_size])
         if stages and not hparams.game.economy:
             raise BadInput(
@@ -62,9 +86,10 @@ class SelfPlay(Job, frozen=True, kw_only=True):
             )
         lengths = dict.fromkeys(Stages.__struct_fields__, episodes // 6) | stages
         staged = convert_section(lengths, Stages, f"{source}, stages") if hparams.game.economy else None
-        require_room(facts := survey(hparams.game, helper), hparams.training)
+        facts = inspect_game(hparams.game, helper)
+        require_room(facts, hparams.training)
         return cls(
-            setup=Setup(game=hparams.game, training=hparams.training, stages=staged, seed=seed),
+            setup=SelfPlaySetup(game=hparams.game, training=hparams.training, stages=staged, seed=seed),
             facts=facts,
             episodes=episodes,
             checkpoint_model=checkpoint_model,
@@ -76,15 +101,13 @@ class SelfPlay(Job, frozen=True, kw_only=True):
         return super().resized(total)
 
     def plan(self) -> Plan:
-        setup, warnings = self.setup, doubts_about(self.setup.game, self.facts)
+        setup = self.setup
+        warnings = seeding_warnings(setup.game, self.facts)
         agents = ", ".join(f"{name} ({len(ids):,})" for name, ids in self.facts.agents.items())
         batch = count(setup.training.batch_size, "game")
         facts = [
             ("Game", f"{setup.game.name}: {agents}"),
-            (
-                "Training",
-                f"{count(self.episodes, 'update')} of {batch}, seed {setup.seed}",
-            ),
+            ("Training", f"{count(self.episodes, 'update')} of {batch}, seed {setup.seed}"),
         ]
         if setup.stages:
             lengths = msgspec.structs.asdict(setup.stages)
@@ -124,9 +147,9 @@ class SelfPlay(Job, frozen=True, kw_only=True):
             engine.wait(take)
 
     def result(self, run: RunFolder) -> SelfPlayResult:
-        course = Course.read(run, _CHAIN)
+        history = TrainingHistory.read(run, _CHAIN)
         return SelfPlayResult(
-            run.path, list(self.facts.agents), self.episodes, course, Activity.load(run.results)
+            run.path, list(self.facts.agents), self.episodes, history, Activity.load(run.results)
         )
 
     def export(self, run: RunFolder) -> Export:

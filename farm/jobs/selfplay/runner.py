@@ -6,28 +6,29 @@ from typing import Any
 
 import msgspec
 
-from farm.games.mlp import MlpPolicy
 from farm.games.play import Seat, play
+from farm.games.policy import MlpPolicy
 from farm.games.ppo import Learner
-from farm.jobs.selfplay.setup import Setup
-from farm.jobs.training.legs import GameRunner, Trainer, run_leg
+from farm.games.trainer import GameRunner, Trainer, run_segment
+from farm.jobs.selfplay.job import SelfPlaySetup
 from farm.rollout.seeds import episode_seeds
 from farm.work import Batch, Columns
 
 
 class SelfPlayRunner(GameRunner):
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        self.setup = msgspec.msgpack.decode(payload, type=Setup)
+        self.setup = msgspec.msgpack.decode(payload, type=SelfPlaySetup)
         super().__init__(self.setup.game)
 
     def compute(self, batch: Batch) -> Columns:
-        return run_leg(batch, lambda state: _Everyone(self, state))
+        return run_segment(batch, lambda state: _Everyone(self, state))
 
 
 class _Everyone(Trainer):
     def __init__(self, runner: SelfPlayRunner, state: bytes) -> None:
         self._game: Any = runner.game
-        self._setup, roles = runner.setup, runner.game.roles.values()
+        self._setup = runner.setup
+        roles = runner.game.roles.values()
         states = msgspec.msgpack.decode(state) if state else [b""] * len(roles)
         seeds = episode_seeds(self._setup.seed, 0, len(roles)).tolist()
         self._learners = [
@@ -36,7 +37,8 @@ class _Everyone(Trainer):
         ]
 
     def update(self, number: int, pulse: Any) -> dict[str, float]:
-        setup, shares = self._setup, [1.0] * len(self._learners)
+        setup = self._setup
+        shares = [1.0] * len(self._learners)
         if setup.stages:
             shares = setup.stages.shares(number)
             self._game.limit(*shares)
@@ -44,13 +46,13 @@ class _Everyone(Trainer):
             Seat(each.policy, learning=share > 0) for each, share in zip(self._learners, shares, strict=True)
         ]
         games = setup.training.batch_size
-        records = play(
+        trajectories = play(
             self._game, seats, episode_seeds(setup.seed, number * games, (number + 1) * games), pulse
         )
         point = {}
-        for learner, record in zip(self._learners, records, strict=True):
-            learner.update(record)
-            point[f"{learner.policy.role.name}_reward"] = record.mean_reward()
+        for learner, trajectory in zip(self._learners, trajectories, strict=True):
+            learner.update(trajectory)
+            point[f"{learner.policy.role.name}_reward"] = trajectory.mean_reward()
         return point | self._game.indicators()
 
     def state(self) -> bytes:

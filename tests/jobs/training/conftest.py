@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from farm.cluster.options import ClusterOptions
-from farm.games.spec import GameFacts
+from farm.games.spec import GameInfo
 from farm.helper import Helper
 from farm.inputs.references import resolve_reference
+from farm.jobs.best_response.cases import BestResponseRequest
 from farm.jobs.best_response.job import BestResponse
-from farm.jobs.best_response.planning import Request
 from farm.jobs.session import Session
 from farm.report.progress import Display
 
@@ -24,7 +24,7 @@ class ThisProcess(Helper):
     def call(self, function, *arguments, timeout=None):
         found = resolve_reference(function)(*arguments)
         # Everything that pytest has imported would pass for the game's own code.
-        return msgspec.structs.replace(found, code={}) if isinstance(found, GameFacts) else found
+        return msgspec.structs.replace(found, code={}) if isinstance(found, GameInfo) else found
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +41,7 @@ def helper():
 @pytest.fixture
 def plan(helper):
     return lambda folder, episodes=1, **options: BestResponse.of(
-        Request(folder=folder, episodes=episodes, **options), helper
+        BestResponseRequest(folder=folder, episodes=episodes, **options), helper
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from farm.jobs.best_response.gains import Gain
+from farm.jobs.best_response.result import Gain
 from farm.report.document import Caution, Intervals, Panels
 from tests.commands import exported_rows
 from tests.games.economist import write_economist

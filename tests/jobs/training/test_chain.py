@@ -4,10 +4,10 @@ import pytest
 
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput
+from farm.games.training import Chain
 from farm.jobs.job import load_job
 from farm.jobs.selfplay.job import SelfPlay
 from farm.jobs.session import Session
-from farm.jobs.training.chain import Chain
 from farm.report.progress import Display
 from farm.store.folder import RunFolder
 from tests.commands import export, exported_rows
@@ -33,7 +33,7 @@ def outcome(path, pattern="*_12.pt"):
 
 
 def stop_after(monkeypatch, updates):
-    """As if the collector died with a leg's row stored, and its state not."""
+    """As if the collector died with a segment's row stored, and its state not."""
     take = Chain.take
 
     def dying(chain, rows):

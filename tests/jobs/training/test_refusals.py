@@ -48,7 +48,7 @@ def test_a_folder_that_is_no_rollout(plan, tmp_path):
     ],
 )
 def test_a_game_that_cannot_be_played(hparams, cause, plan, tmp_path, monkeypatch):
-    monkeypatch.setattr("farm.games.survey.MOST_STEPS", 100)
+    monkeypatch.setattr("farm.games.spec.MOST_STEPS", 100)
     (rock_paper_scissors(tmp_path) / "hparams.yaml").write_text(hparams)
     with pytest.raises(BadInput, match=cause):
         plan(tmp_path)

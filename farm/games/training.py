@@ -1,4 +1,4 @@
-"""The collector's side. Rows hold each leg's curves, and a note holds the state that the next one needs."""
+"""Long training as a chain of short segments. Rows hold their curves, and a note holds the latest state."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput, RunStopped
-from farm.games.spec import GameFacts
+from farm.games.spec import GameInfo
 from farm.inputs.folders import write_whole
 from farm.rollout.seeds import MOST_EPISODES, check_seed
 from farm.store.folder import RunFolder
@@ -19,45 +19,51 @@ if TYPE_CHECKING:
     from farm.jobs.engine import Engine
 
 MOST_UPDATES = 10**7
-_MOST_LEGS = 2**40
+_MOST_SEGMENTS = 2**40
 _STALL_SECONDS = 600.0
+_MOST_POINTS = 100
 
 
-class Leg(msgspec.Struct):
+class TrainingSegment(msgspec.Struct):
+    """One unit of work: some updates."""
+
     start: int
     stop: int
-    """The next checkpoint. A leg may end sooner."""
+    """The next checkpoint. A segment may end sooner."""
     state: bytes
     """Opaque to the collector."""
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingHistory:
     """What a chain has stored."""
 
     done: int
     curves: dict[str, np.ndarray]
     """Each has a value for each update."""
     failure: str
-    """Why its last leg failed, if it did."""
+    """Why its last segment failed, if it did."""
 
     @classmethod
-    def read(cls, run: RunFolder, name: str) -> "Course":
-        done, curves = _standing(run, name)[0], {}
-        for leg in run.results.batches(name, 0, _MOST_LEGS):
-            firsts: list[int] = np.asarray(leg.columns.get("first", [])).tolist()
-            for first, stored in zip(firsts, blobs(leg.columns, "curves"), strict=True):
+    def read(cls, run: RunFolder, name: str) -> "TrainingHistory":
+        done, _ = _standing(run, name)
+        curves = {}
+        for segment in run.results.batches(name, 0, _MOST_SEGMENTS):
+            firsts: list[int] = np.asarray(segment.columns.get("first", [])).tolist()
+            for first, stored in zip(firsts, blobs(segment.columns, "curves"), strict=True):
                 for key, values in msgspec.msgpack.decode(stored).items():
                     if key not in curves:
                         curves[key] = np.full(done, np.nan)
                     place = curves[key][first : first + len(values)]
                     place[:] = values[: len(place)]
-        legs = run.results.count(name, 0, _MOST_LEGS)
-        return cls(done, curves, run.results.failures(name, legs - 1, legs).get(legs - 1, ""))
+        segments = run.results.count(name, 0, _MOST_SEGMENTS)
+        return cls(done, curves, run.results.failures(name, segments - 1, segments).get(segments - 1, ""))
 
 
 @dataclass(eq=False)
 class Chain:
+    """One learner's training, as the collector drives it."""
+
     engine: "Engine"
     task: Task
     total: int
@@ -71,19 +77,24 @@ class Chain:
         self.done, self.state = _standing(self.engine.run, self.task.name)
 
     def go_on(self) -> bool:
-        """Asks for the next leg, if there is one."""
+        """Asks for the next segment, if there is one."""
         if self.done >= self.total:
             return False
         stop = min(self.total, (self.done // self.every + 1) * self.every)
-        leg = Leg(self.done, 0 if self.saves_start and not self.state else stop, self.state)
-        # A crash may have stored a leg's row and not its state. Then that leg runs again, as a new unit.
-        unit = self.engine.run.results.count(self.task.name, 0, _MOST_LEGS)
-        self.engine.request(self.task, unit, unit + 1, {"leg": [msgspec.msgpack.encode(leg)], **self.inputs})
+        if self.saves_start and not self.state:
+            stop = 0
+        segment = TrainingSegment(self.done, stop, self.state)
+        # A crash may have stored a segment's row and not its state. Then it runs again, as a new unit.
+        unit = self.engine.run.results.count(self.task.name, 0, _MOST_SEGMENTS)
+        self.engine.request(
+            self.task, unit, unit + 1, {"segment": [msgspec.msgpack.encode(segment)], **self.inputs}
+        )
         return True
 
     def take(self, rows: Rows) -> int:
-        """A leg that did not fail. Returns its updates. Files come first, so that no crash skips them."""
-        self.done += (updates := int(rows.columns["updates"][0]))
+        """Returns the updates of a segment that did not fail. Files come first, so no crash skips them."""
+        updates = int(rows.columns["updates"][0])
+        self.done += updates
         self.state = blobs(rows.columns, "state")[0]
         if files := msgspec.msgpack.decode(blobs(rows.columns, "saved")[0], type=list[bytes]):
             self.save(self.done, files)
@@ -99,7 +110,7 @@ def game_task(
     name: str,
     entry: str,
     payload: object,
-    facts: GameFacts,
+    facts: GameInfo,
     shipped: Mapping[str, FileRef],
     files: Mapping[str, FileRef] | None = None,
 ) -> Task:
@@ -116,7 +127,7 @@ def game_task(
     )
 
 
-def compare_hosts(engine: "Engine", task: Task, facts: GameFacts) -> None:
+def compare_hosts(engine: "Engine", task: Task, facts: GameInfo) -> None:
     """A host that joins must make the same first update as the first host."""
     if facts.reproducible:
         engine.request(replace(task, name="canary", canary=1), 0, 0)
@@ -144,3 +155,10 @@ def check_sizes(updates: int, every: int, seed: int, batch_sizes: Sequence[int])
 def _standing(run: RunFolder, name: str) -> tuple[int, bytes]:
     note = run.results.note(name)
     return msgspec.msgpack.decode(note, type=tuple[int, bytes]) if note else (0, b"")
+
+
+def smoothed(values: np.ndarray) -> tuple[list[float], list[float]]:
+    """A training curve's x and y: means over runs of updates, since a single batch is noisy."""
+    parts = np.array_split(np.arange(len(values)), max(1, min(_MOST_POINTS, len(values))))
+    parts = [part for part in parts if len(part)]
+    return [part.mean() for part in parts], [values[part].mean() for part in parts]

@@ -1,13 +1,18 @@
-"""One step of many economies, in compiled code. Arrays have the game as their first axis."""
+"""One step of many economies, and what their agents see, in compiled code. The game is each first axis."""
+
+import math
 
 import numpy as np
 
-from farm.envs.economy.powers import add_powers
-from farm.kernels.compiled import borrowing
+from farm.kernels.compiled import borrowing, compiled
 
 # The rows of a game's `firms`: its state, then what flowed in the last step.
 PRICE, WAGE, STOCK, OVERDEMANDED, BUDGET, CAPITAL, HOURS, SOLD, EXPORTED, PRODUCED, INVESTED = range(11)
 FIRM_ROWS = 11
+
+_CUT_BITS = 44
+_FIRST = int(np.float64(1).view(np.int64)) >> _CUT_BITS
+
 
 RULES = np.dtype(
     [
@@ -185,3 +190,91 @@ def _total(values: np.ndarray) -> float:
     for index in range(whole, len(values)):
         a += values[index]
     return (a + b) + (c + d)
+
+
+@compiled
+def observe(
+    scales: tuple[float, float, float],
+    places: np.ndarray,
+    theta_shares: np.ndarray,
+    alphas: np.ndarray,
+    time: float,
+    state: tuple[np.ndarray, ...],
+    seen: tuple[np.ndarray, ...],
+) -> None:
+    """Lays observations out as the AI Economist's policies expect them.
+
+    `scales` are those of prices, wages and capital. `places` are 10, 100, 1000 and so on.
+    """
+    count, digits, width = len(alphas), len(places), seen[2].shape[2]
+    stocks, accounts = np.empty((digits, count), np.float32), np.empty((digits, count), np.float32)
+    savings = np.empty((digits, len(theta_shares)), np.float32)
+    for game in range(len(state[0])):
+        firms, public = state[1][game], seen[2][game, 0]
+        _spread(state[0][game], places, savings)
+        _spread(firms[STOCK], places, stocks)
+        _spread(firms[BUDGET], places, accounts)
+        for firm in range(count):
+            public[firm] = firms[PRICE, firm] / scales[0]
+            public[count + firm] = firms[WAGE, firm] / scales[1]
+            for digit in range(digits):
+                public[2 * count + firm * digits + digit] = stocks[digit, firm]
+            public[(2 + digits) * count + firm] = firms[OVERDEMANDED, firm]
+        public[-3], public[-2], public[-1] = state[2][game, 0], state[2][game, 1], time
+        _share(public, savings, seen[0][game])
+        _share(public, accounts, seen[1][game])
+        for consumer in range(len(theta_shares)):
+            seen[0][game, consumer, width + digits] = theta_shares[consumer]
+        for firm in range(count):
+            own = seen[1][game, firm, width + digits :]
+            own[:] = 0
+            own[0], own[1], own[2 + firm] = firms[CAPITAL, firm] / scales[2], alphas[firm], 1
+
+
+@borrowing
+def _spread(values: np.ndarray, places: np.ndarray, digits: np.ndarray) -> None:
+    for digit in range(len(places)):
+        place = places[digit]
+        for index in range(len(values)):
+            ratio = values[index] / place
+            digits[digit, index] = ratio - np.floor(ratio)
+
+
+@borrowing
+def _share(public: np.ndarray, budgets: np.ndarray, seen: np.ndarray) -> None:
+    """Starts each agent's row with the public state and the digits of its own budget."""
+    width = np.uint64(len(public))
+    for agent in range(len(seen)):
+        for index in range(width):
+            seen[agent, index] = public[index]
+        for digit in range(np.uint64(len(budgets))):
+            seen[agent, width + digit] = budgets[digit, agent]
+
+
+def power_table(exponent: float, largest: float) -> np.ndarray:
+    """For `add_powers`. Raising many numbers to one power is most of a step's arithmetic.
+
+    With b for x cut to its first few bits, x^p is b^p from this table times the binomial series of (x / b)^p.
+    """
+    last = int(np.float64(largest).view(np.int64)) >> _CUT_BITS
+    # One more, for a value that rounding has put just above the largest.
+    bases = (np.arange(_FIRST, last + 2, dtype=np.int64) << _CUT_BITS).view(np.float64)
+    return np.array([math.pow(base, exponent) for base in bases.tolist()])
+
+
+@borrowing
+def add_powers(
+    values: np.ndarray, exponent: float, table: np.ndarray, scratch: np.ndarray, totals: np.ndarray
+) -> None:
+    """Adds each value's power, less one, to its total. Values run from 1 to the table's largest."""
+    bits = values.view(np.int64)
+    for index in range(len(values)):
+        scratch[index] = table[np.uint64((bits[index] >> _CUT_BITS) - _FIRST)]
+    second = exponent * (exponent - 1) / 2
+    third = second * (exponent - 2) / 3
+    fourth = third * (exponent - 3) / 4
+    for index in range(len(values)):
+        base = np.int64(bits[index] >> _CUT_BITS << _CUT_BITS).view(np.float64)
+        rest = (values[index] - base) / base
+        series = 1 + rest * (exponent + rest * (second + rest * (third + rest * fourth)))
+        totals[index] += scratch[index] * series - 1

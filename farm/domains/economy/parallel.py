@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from farm.envs.economy.array_env import ByType, Economy
-from farm.envs.economy.hparams import SECTIONS, read_settings, unknown_settings
+from farm.domains.economy.game import ByType, Economy
+from farm.domains.economy.settings import SECTIONS, read_settings, unknown_settings
 from farm.errors import BadInput, import_extra
 
 if TYPE_CHECKING:

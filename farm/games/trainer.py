@@ -1,4 +1,4 @@
-"""The worker's side. A unit is a leg: some updates, from the state that the last leg left."""
+"""The worker's side of training. A unit is a segment: some updates, from the state that the last one left."""
 
 import hashlib
 import time
@@ -10,18 +10,17 @@ import numpy as np
 import torch
 
 from farm.errors import FarmError, describe_failure
-from farm.games.making import make_game
-from farm.games.spec import GameSpec
-from farm.jobs.training.chain import Leg, blobs
+from farm.games.spec import GameSpec, make_game
+from farm.games.training import TrainingSegment, blobs
 from farm.policies.device import worker_device
 from farm.work import Batch, Columns, Rows
 
-LEG_SECONDS = 3.0
-"""The most work that a crash loses. Where legs end has no effect on the result."""
+SEGMENT_SECONDS = 3.0
+"""The most work that a crash loses. Where segments end has no effect on the result."""
 
 
 class Trainer:
-    """What a leg drives."""
+    """What a segment drives."""
 
     def update(self, number: int, pulse: Any) -> dict[str, float]:
         """Returns a point of the training curves."""
@@ -36,6 +35,8 @@ class Trainer:
 
 
 class GameRunner:
+    """What the runners of self-play and best responses share."""
+
     def __init__(self, spec: GameSpec) -> None:
         torch.set_num_threads(1)
         self.device = worker_device()
@@ -61,21 +62,23 @@ class GameRunner:
         self.game.close()
 
 
-def run_leg(batch: Batch, begin: Callable[[bytes], Trainer]) -> Columns:
-    """`begin` takes the state to go on from, which at first is empty. A batch with no leg is the canary."""
+def run_segment(batch: Batch, begin: Callable[[bytes], Trainer]) -> Columns:
+    """`begin` takes the state to go on from, at first empty. A batch with no segment is the canary."""
     if not batch.inputs:
-        (trainer := begin(b"")).update(0, batch.pulse)
+        trainer = begin(b"")
+        trainer.update(0, batch.pulse)
         return {"weights": [hashlib.sha256(trainer.state()).digest()]}
-    leg = msgspec.msgpack.decode(blobs(batch.inputs, "leg")[0], type=Leg)
-    trainer, began = begin(leg.state), time.monotonic()
+    segment = msgspec.msgpack.decode(blobs(batch.inputs, "segment")[0], type=TrainingSegment)
+    trainer = begin(segment.state)
+    began = time.monotonic()
     points = []
-    for number in range(leg.start, leg.stop):
+    for number in range(segment.start, segment.stop):
         points.append(trainer.update(number, batch.pulse))
-        if time.monotonic() - began > LEG_SECONDS:
+        if time.monotonic() - began > SEGMENT_SECONDS:
             break
-    arrived = leg.start + len(points) == leg.stop
+    arrived = segment.start + len(points) == segment.stop
     return {
-        "first": np.array([leg.start]),
+        "first": np.array([segment.start]),
         "updates": np.array([len(points)]),
         "curves": [
             msgspec.msgpack.encode(

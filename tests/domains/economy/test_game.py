@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test
 
-from farm.envs.economy import dynamics
-from farm.envs.economy.array_env import Economy
-from farm.envs.economy.hparams import read_settings
-from farm.envs.economy.parallel import parallel_env
-from tests.envs.economy.plain import PlainEconomy
+from farm.domains.economy import dynamics
+from farm.domains.economy.game import Economy
+from farm.domains.economy.parallel import parallel_env
+from farm.domains.economy.settings import read_settings
+from tests.domains.economy.plain import PlainEconomy
 
 SMALL = {"agents": {"num_consumers": 7, "num_firms": 3}}
 OTHER_WORLD = {

@@ -1,4 +1,4 @@
-"""Many economies, stepped together."""
+"""Many economies stepped together, and the limits that staged training puts on them."""
 
 import math
 from collections.abc import Mapping
@@ -6,10 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium import spaces
 
-from farm.envs.economy import dynamics
-from farm.envs.economy.powers import power_table
-from farm.envs.economy.settings import EconomySettings
-from farm.envs.economy.sight import observe
+from farm.domains.economy import dynamics
+from farm.domains.economy.settings import EconomySettings
+from farm.games.interface import Role, View, make_role
 from farm.kernels.codegen.memory import aligned_zeros
 
 ByType = dict[str, np.ndarray]
@@ -28,11 +27,13 @@ class Economy:
         rows = (grids.consumption_choices, grids.work_choices, grids.price_and_wage, grids.tax_choices)
         self._grids = tuple(np.array(each, np.float64) for each in rows)
         self._rules = _rules_of(settings)
-        self._powers = power_table(1 - settings.world.crra_param, 1 + max(grids.consumption_choices))
+        self._powers = dynamics.power_table(1 - settings.world.crra_param, 1 + max(grids.consumption_choices))
         self._alphas = settings.alphas()
         self._scales = (*settings.price_and_wage_scales(), float(settings.agents.capital_scale))
         self._places = np.cumprod(np.full(settings.train.digit_representation_size, 10.0))
-        self._counts, self._inputs, self._spaces = settings.counts(), settings.inputs(), settings.actions()
+        self._counts = settings.counts()
+        self._inputs = settings.inputs()
+        self._spaces = settings.actions()
         self._lasts = {
             name: np.tile(space.sizes, self._counts[name]) - 1 for name, space in self._spaces.items()
         }
@@ -104,9 +105,10 @@ class Economy:
         return dict(zip(("hours", "consumption"), totals.tolist(), strict=True))
 
     def _observe(self) -> ByType:
-        time, state = self.time / self.settings.world.maxtime, (self.budgets, self.firms, self.taxes)
+        time = self.time / self.settings.world.maxtime
+        state = (self.budgets, self.firms, self.taxes)
         seen = tuple(self._seen.values())
-        observe(self._scales, self._places, self._theta_shares, self._alphas, time, state, seen)
+        dynamics.observe(self._scales, self._places, self._theta_shares, self._alphas, time, state, seen)
         return self._seen
 
     def _checked(self, name: str, actions: np.ndarray) -> np.ndarray:
@@ -128,3 +130,63 @@ def _rules_of(settings: EconomySettings) -> np.ndarray:
     rules["revenue_bonus"] = train.boost_firm_reward_factor * train.should_boost_firm_reward
     rules["weight_of_firms"] = agents.firm_reward_for_government_factor * agents.government_counts_firm_reward
     return rules
+
+
+class EconomyGame:
+    """The economy as the learner plays it: a `Game`."""
+
+    def __init__(self, settings: EconomySettings) -> None:
+        self._economy = economy = Economy(settings)
+        self.roles: dict[str, Role] = {
+            name: make_role(name, agents, *economy.spaces_of(name)) for name, agents in settings.ids().items()
+        }
+        self._masks: dict[str, np.ndarray] = {}
+        self._theta = 1.0
+        self._history: list[dict[str, float]] = []
+
+    def limit(self, theta: float, firms: float, government: float) -> None:
+        """Each is a share: of the dislike of work, and of the way from the start to the farthest choice."""
+        world, grids = self._economy.settings.world, self._economy.settings.grids
+        self._theta = theta
+        self._masks = {
+            "firm": _within(grids.price_and_wage, (world.initial_prices, world.initial_wages), firms),
+            "government": _within(
+                grids.tax_choices, (world.initial_income_tax, world.initial_corporate_tax), government
+            ),
+        }
+
+    def reset(self, seeds: np.ndarray) -> dict[str, View]:
+        self._history = []
+        return self._views(self._economy.reset(len(seeds), self._theta))
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, View], dict[str, np.ndarray]]:
+        terms = self._economy.terms()
+        seen, rewards = self._economy.step(
+            {name: each if name == "consumer" else each[..., 0] for name, each in actions.items()}
+        )
+        self._history.append(self._economy.flows() | terms)
+        return self._views(seen), rewards
+
+    def indicators(self) -> dict[str, float]:
+        return {
+            name: sum(step[name] for step in self._history) / len(self._history) for name in self._history[0]
+        }
+
+    def close(self) -> None:
+        pass
+
+    def _views(self, seen: ByType) -> dict[str, View]:
+        views = {}
+        for name, observations in seen.items():
+            shape, mask = observations.shape[:2], self._masks.get(name)
+            masks = None if mask is None or mask.all() else np.broadcast_to(mask, (*shape, len(mask)))
+            views[name] = View(observations, np.full(shape, not self._economy.over), masks)
+        return views
+
+
+def _within(grid: list, start: tuple[float, float], share: float) -> np.ndarray:
+    """The rows that lie within this share of the way out, and in any case the nearest."""
+    offsets = np.array(grid)[:, :2] - start
+    reach = np.where(offsets > 0, offsets.max(axis=0), offsets.min(axis=0))
+    distances = np.divide(offsets, reach, out=np.zeros_like(offsets), where=offsets != 0).max(axis=1)
+    return distances <= max(share + 1e-9, distances.min())

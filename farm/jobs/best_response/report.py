@@ -3,10 +3,9 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from farm.jobs.best_response.gains import still_rising
-from farm.jobs.training.curves import curve
+from farm.games.training import smoothed
+from farm.jobs.best_response.result import BestResponseResult, CaseResult, still_rising
 from farm.report.document import (
     Block,
     Caution,
@@ -27,17 +26,15 @@ from farm.report.document import (
 )
 from farm.report.numbers import count, estimate, listed
 
-if TYPE_CHECKING:
-    from farm.jobs.best_response.result import BestResponseResult, Finding
-
 _MOST_CHARTED = 24
 _MOST_CURVES = 5
 
 
-def describe(result: "BestResponseResult") -> Document:
-    several = len({finding.case.number for finding in result.findings}) > 1
-    labels = {finding.case: _label(finding, several) for finding in result.findings}
-    failures = [Failure(f.failure, example=f"that of {labels[f.case]}") for f in result.findings if f.failure]
+def describe(result: BestResponseResult) -> Document:
+    several = len({tested.case.number for tested in result.cases}) > 1
+    labels = {tested.case: _label(tested, several) for tested in result.cases}
+    failed = [tested for tested in result.cases if tested.failure]
+    failures = [Failure(each.failure, example=f"that of {labels[each.case]}") for each in failed]
     blocks = [_table(result, several), *_readings(result, labels), *_cautions(result, labels)]
     return Document(
         "Best responses",
@@ -50,22 +47,22 @@ def describe(result: "BestResponseResult") -> Document:
     )
 
 
-def _label(finding: "Finding", several: bool) -> str:
-    case = finding.case
-    return f"{_who(finding)} at {case.tag}" + (f" in {case.rollout.name}" if several else "")
+def _label(tested: CaseResult, several: bool) -> str:
+    case = tested.case
+    return f"{_who(tested)} at {case.tag}" + (f" in {case.rollout.name}" if several else "")
 
 
-def _who(finding: "Finding") -> str:
-    case = finding.case
+def _who(tested: CaseResult) -> str:
+    case = tested.case
     return case.agent_type if case.deviators == case.peers else case.deviators[0]
 
 
-def _answer(result: "BestResponseResult", labels: dict) -> str:
-    gains = {labels[each.case]: each.gain.per_step for each in result.findings if each.gain}
+def _answer(result: BestResponseResult, labels: dict) -> str:
+    gains = {labels[each.case]: each.gain.per_step for each in result.cases if each.gain}
     if not gains:
         return "No best response has been scored."
     bound = "a lower bound on exploitability"
-    if len(result.findings) == 1:
+    if len(result.cases) == 1:
         ((label, gain),) = gains.items()
         figure = estimate(gain.difference, *(gain.ci or (None, None)))
         return f"The improvement for {label} is {figure}. That is {bound}."
@@ -73,27 +70,27 @@ def _answer(result: "BestResponseResult", labels: dict) -> str:
     return f"{clear} of {count(len(gains), 'best response')} clearly gained. Each improvement is {bound}."
 
 
-def _table(result: "BestResponseResult", several: bool) -> Table:
+def _table(result: BestResponseResult, several: bool) -> Table:
     rows = []
-    for finding in result.findings:
-        case, gain = finding.case, finding.gain
+    for tested in result.cases:
+        case, gain = tested.case, tested.gain
         figures: list[Cell] = [None] * 4
         if gain:
             figures = [float(gain.before.mean()), float(gain.after.mean()), gain.per_step.difference]
             figures.append(Interval(*(gain.per_step.ci or (None, None))))
-        rows.append([case.rollout.name, _who(finding), case.tag, *figures][not several :])
+        rows.append([case.rollout.name, _who(tested), case.tag, *figures][not several :])
     columns = ["rollout", "learner", "checkpoint", "before", "after", "improvement", "95% interval"]
     note = f"Mean reward for one agent and step on held-out games, after {count(result.episodes, 'update')}."
     return Table("Improvement", columns[not several :], rows, note)
 
 
-def _readings(result: "BestResponseResult", labels: dict) -> Iterator[Block]:
-    if groups := [each.case.agent_type for each in result.findings if len(each.case.deviators) > 1]:
+def _readings(result: BestResponseResult, labels: dict) -> Iterator[Block]:
+    if groups := [each.case.agent_type for each in result.cases if len(each.case.deviators) > 1]:
         yield Text(
             f"For {' and '.join(dict.fromkeys(groups))}, all agents of the type changed together. That is no "
             "test of equilibrium, which asks what one agent gains alone: for that, add --deviator one."
         )
-    scored = [(labels[each.case], each.gain.per_step, each.curves) for each in result.findings if each.gain]
+    scored = [(labels[each.case], each.gain.per_step, each.curves) for each in result.cases if each.gain]
     if worse := [label for label, gain, _ in scored if gain.significant and gain.difference < 0]:
         yield Text(f"A loss ({listed(worse)}) shows only that this training found no gain.")
     if rising := [label for label, _, curves in scored if still_rising(curves)]:
@@ -101,11 +98,11 @@ def _readings(result: "BestResponseResult", labels: dict) -> Iterator[Block]:
         yield Code(shlex.join(["farm", "resume", str(result.path), "--add", str(result.episodes)]))
 
 
-def _cautions(result: "BestResponseResult", labels: dict) -> Iterator[Caution]:
+def _cautions(result: BestResponseResult, labels: dict) -> Iterator[Caution]:
     yield from map(Caution, [*result.warnings, *result.activity.cautions])
     caveats = defaultdict(list)
-    for finding in result.findings:
-        gain, label = finding.gain, labels[finding.case]
+    for tested in result.cases:
+        gain, label = tested.gain, labels[tested.case]
         if gain and gain.moves_differ:
             whole = estimate(gain.per_game.difference, *(gain.per_game.ci or (None, None)))
             yield Caution(
@@ -118,15 +115,15 @@ def _cautions(result: "BestResponseResult", labels: dict) -> Iterator[Caution]:
         yield Caution(f"{listed(concerned)}: {caveat}")
 
 
-def _charts(result: "BestResponseResult") -> Iterator[Block]:
-    groups: dict[str, list[Finding]] = defaultdict(list)
-    for finding in result.findings:
-        groups[f"{_who(finding)} in {finding.case.rollout.name}"].append(finding)
+def _charts(result: BestResponseResult) -> Iterator[Block]:
+    groups: dict[str, list[CaseResult]] = defaultdict(list)
+    for tested in result.cases:
+        groups[f"{_who(tested)} in {tested.case.rollout.name}"].append(tested)
     if len(groups) > _MOST_CHARTED:
         yield Text(f"These are the first {_MOST_CHARTED} of {len(groups):,} learners.")
-    for name, findings in list(groups.items())[:_MOST_CHARTED]:
+    for name, cases in list(groups.items())[:_MOST_CHARTED]:
         if gains := {
-            each.case.tag: each.gain.per_step for each in findings if each.gain and each.gain.per_step.ci
+            each.case.tag: each.gain.per_step for each in cases if each.gain and each.gain.per_step.ci
         }:
             low, high = zip(*(gain.ci or () for gain in gains.values()), strict=True)
             values = Values("improvement", [gain.difference for gain in gains.values()], low, high)
@@ -137,12 +134,14 @@ def _charts(result: "BestResponseResult") -> Iterator[Block]:
                 "reward for one agent and step",
                 0.0,
             )
-        if panels := [_training(each, result.episodes) for each in findings if any(map(len, each.curves))]:
+        if panels := [_training(each, result.episodes) for each in cases if any(map(len, each.curves))]:
             yield Panels(f"Training curves: {name}", panels)
 
 
-def _training(finding: "Finding", episodes: int) -> Lines:
-    lines = [curve("training games", values) for values in finding.curves[:_MOST_CURVES] if len(values)]
-    if finding.gain:
-        lines.append(Line("before", [0, episodes], [finding.gain.before.mean()] * 2))
-    return Lines(f"from checkpoint {finding.case.tag}", lines, "update", "reward")
+def _training(tested: CaseResult, episodes: int) -> Lines:
+    lines = [
+        Line("training games", *smoothed(values)) for values in tested.curves[:_MOST_CURVES] if len(values)
+    ]
+    if tested.gain:
+        lines.append(Line("before", [0, episodes], [tested.gain.before.mean()] * 2))
+    return Lines(f"from checkpoint {tested.case.tag}", lines, "update", "reward")

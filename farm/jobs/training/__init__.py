@@ -1,1 +1,0 @@
-"""Long training as a chain of short legs, for self-play and best responses."""
