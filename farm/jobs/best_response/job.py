@@ -14,6 +14,7 @@ from farm.games.training import Chain, check_sizes, compare_hosts, game_task, wr
 from farm.helper import Helper
 from farm.inputs.folders import write_whole
 from farm.inputs.user_code import shipped_files
+from farm.jobs.best_response import report  # noqa: F401 (registers the result's report)
 from farm.jobs.best_response.cases import (
     MOST_GAMES,
     MOST_REPEATS,

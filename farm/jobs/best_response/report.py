@@ -22,6 +22,7 @@ from farm.report.document import (
     Table,
     Text,
     Values,
+    describe,
     failures_section,
 )
 from farm.report.numbers import count, estimate, listed
@@ -30,7 +31,8 @@ _MOST_CHARTED = 24
 _MOST_CURVES = 5
 
 
-def describe(result: BestResponseResult) -> Document:
+@describe.register
+def report(result: BestResponseResult) -> Document:
     several = len({tested.case.number for tested in result.cases}) > 1
     labels = {tested.case: _label(tested, several) for tested in result.cases}
     failed = [tested for tested in result.cases if tested.failure]

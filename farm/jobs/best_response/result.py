@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from farm.games.training import TrainingHistory
-from farm.inputs.references import resolve_reference
 from farm.jobs.best_response.cases import Case, Repeat
-from farm.report.document import Document
+from farm.report.document import Reported
 from farm.stats.paired import PairedDifference, paired_difference
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
@@ -110,7 +109,7 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
-class BestResponseResult:
+class BestResponseResult(Reported):
     path: Path
     cases: list[CaseResult]
     episodes: int
@@ -128,9 +127,6 @@ class BestResponseResult:
             "episodes": self.episodes,
             "results": [tested.to_json() for tested in self.cases],
         }
-
-    def document(self) -> Document:
-        return resolve_reference("farm.jobs.best_response.report:describe")(self)
 
     def output_files(self) -> dict[Path, str]:
         files: dict[Path, str] = defaultdict(str)

@@ -13,14 +13,14 @@ from farm.games.ppo import Learner
 from farm.games.trainer import GameRunner, Trainer, run_segment
 from farm.games.training import blobs
 from farm.jobs.best_response.cases import CheckpointSetup, Trial
-from farm.work import Batch, Columns
+from farm.work import Batch, Columns, read_payload
 
 _SCORED_AT_ONCE = 32
 
 
 class BestResponseRunner(GameRunner):
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        self.setup = msgspec.msgpack.decode(payload, type=CheckpointSetup)
+        self.setup = read_payload(payload, CheckpointSetup)
         super().__init__(self.setup.game)
         self._files = {name: files[name].read_bytes() for name in self.game.roles}
         self._frozen = {name: self.load(name) for name in self.game.roles}

@@ -14,6 +14,7 @@ from farm.helper import Helper
 from farm.inputs.sections import convert_section, section_of
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
+from farm.jobs.selfplay import report  # noqa: F401 (registers the result's report)
 from farm.jobs.selfplay.result import SelfPlayResult
 from farm.report.numbers import count
 from farm.store.activity import Activity

@@ -4,11 +4,24 @@ import shlex
 
 from farm.games.training import smoothed
 from farm.jobs.selfplay.result import SelfPlayResult
-from farm.report.document import Block, Caution, Code, Document, Line, Lines, Panels, Section, Table, Text
+from farm.report.document import (
+    Block,
+    Caution,
+    Code,
+    Document,
+    Line,
+    Lines,
+    Panels,
+    Section,
+    Table,
+    Text,
+    describe,
+)
 from farm.report.numbers import count
 
 
-def describe(result: SelfPlayResult) -> Document:
+@describe.register
+def report(result: SelfPlayResult) -> Document:
     history = result.history
     if not history.done:
         return Document("Self-play", "No update has finished.")

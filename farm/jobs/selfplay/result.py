@@ -8,16 +8,15 @@ import numpy as np
 
 from farm.games.folder import saved_tags
 from farm.games.training import TrainingHistory
-from farm.inputs.references import resolve_reference
 from farm.jobs.job import Export
-from farm.report.document import Document
+from farm.report.document import Reported
 from farm.store.activity import Activity
 
 _MOST_AVERAGED = 50
 
 
 @dataclass(frozen=True)
-class SelfPlayResult:
+class SelfPlayResult(Reported):
     path: Path
     types: list[str]
     episodes: int
@@ -42,9 +41,6 @@ class SelfPlayResult:
     def export(self) -> Export:
         curves = self.history.curves
         return Export(["update", *curves], iter([[np.arange(self.history.done), *curves.values()]]))
-
-    def document(self) -> Document:
-        return resolve_reference("farm.jobs.selfplay.report:describe")(self)
 
     @property
     def averaged(self) -> int:

@@ -12,12 +12,12 @@ from farm.games.ppo import Learner
 from farm.games.trainer import GameRunner, Trainer, run_segment
 from farm.jobs.selfplay.job import SelfPlaySetup
 from farm.rollout.seeds import episode_seeds
-from farm.work import Batch, Columns
+from farm.work import Batch, Columns, read_payload
 
 
 class SelfPlayRunner(GameRunner):
     def __init__(self, payload: bytes, files: Mapping[str, Path]) -> None:
-        self.setup = msgspec.msgpack.decode(payload, type=SelfPlaySetup)
+        self.setup = read_payload(payload, SelfPlaySetup)
         super().__init__(self.setup.game)
 
     def compute(self, batch: Batch) -> Columns:
