@@ -12,6 +12,9 @@ MOVED: dict[str, tuple[str, ...]] = {
     "farm.envs.moderation.gymnasium_env": ("farm.domains.moderation.env",),
     "farm.envs.moderation.index": ("farm.domains.moderation.index",),
     "farm.envs.moderation.rules": ("farm.domains.moderation.rules",),
+    "farm.envs.economy.array_env": ("farm.domains.economy.game",),
+    "farm.envs.economy.parallel": ("farm.domains.economy.parallel",),
+    "farm.envs.economy.settings": ("farm.domains.economy.settings",),
 }
 """Each former module, and the modules that hold its names now."""
 
