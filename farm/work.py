@@ -5,6 +5,7 @@ the unit's number and its inputs alone. A batch is a range of units.
 """
 
 import hashlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,8 @@ import numpy as np
 Column = np.ndarray | list[str] | list[bytes]
 """One value for each unit. An array is numeric or boolean, and its first axis is the unit."""
 Columns = dict[str, Column]
+Span = tuple[int, int]
+"""The units from one number up to another."""
 T = TypeVar("T")
 
 
@@ -126,3 +129,59 @@ class Runner(Protocol):
 
 def slice_columns(columns: Columns, start: int, stop: int) -> Columns:
     return {name: column[start:stop] for name, column in columns.items()}
+
+
+def pack_array(array: np.ndarray) -> tuple[str, list[int], memoryview]:
+    """An array's type, shape and raw memory, from which it is read again with no code run."""
+    return array.dtype.str, list(array.shape), np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def unpack_array(dtype: str, shape: list[int], data: bytes | memoryview) -> np.ndarray:
+    """The copy is aligned and writable, and does not keep a whole message alive."""
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+class RangeSet:
+    """A set of unit numbers, kept as the sorted edges of ranges so that its size does not matter."""
+
+    def __init__(self, start: int = 0, stop: int = 0) -> None:
+        self._edges = [start, stop] if start < stop else []
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
+
+    def within(self, start: int, stop: int) -> list[Span]:
+        """The parts of a range that are in the set."""
+        return self._parts(start, stop, inside=True)
+
+    def gaps(self, start: int, stop: int) -> list[Span]:
+        """The parts of a range that are not in the set."""
+        return self._parts(start, stop, inside=False)
+
+    def count(self, start: int, stop: int) -> int:
+        return sum(high - low for low, high in self.within(start, stop))
+
+    def add(self, start: int, stop: int) -> None:
+        self._set(start, stop, inside=True)
+
+    def remove(self, start: int, stop: int) -> list[Span]:
+        """Returns the parts that were there."""
+        removed = self.within(start, stop)
+        self._set(start, stop, inside=False)
+        return removed
+
+    # A number is in the set if an odd number of edges lie at or before it.
+
+    def _parts(self, start: int, stop: int, inside: bool) -> list[Span]:
+        if start >= stop:
+            return []
+        low = bisect_right(self._edges, start)
+        high = bisect_left(self._edges, stop)
+        edges = [start] * (low % 2 == inside) + self._edges[low:high] + [stop] * (high % 2 == inside)
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+    def _set(self, start: int, stop: int, inside: bool) -> None:
+        if start < stop:
+            low = bisect_left(self._edges, start)
+            high = bisect_right(self._edges, stop)
+            self._edges[low:high] = [start] * (low % 2 != inside) + [stop] * (high % 2 != inside)

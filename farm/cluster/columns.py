@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from farm.cluster.messages import DECODING_ERRORS, Count, Malformed, encode, sendable
-from farm.work import Column, Columns, Rows, slice_columns
+from farm.work import Column, Columns, Rows, pack_array, slice_columns, unpack_array
 
 
 class _Array(msgspec.Struct, tag=True, array_like=True):
@@ -79,8 +79,7 @@ def count_bytes(columns: Columns) -> int:
 
 def _pack(column: Column) -> _Array | _Texts | _Blobs:
     if isinstance(column, np.ndarray):
-        memory = np.ascontiguousarray(column).reshape(-1).view(np.uint8).data
-        return _Array(column.dtype.str, list(column.shape), memory)
+        return _Array(*pack_array(column))
     if isinstance(column[0], bytes):
         return _Blobs(list(map(bytes, column)))  # type: ignore[arg-type]
     return _Texts([str(text).encode(errors="backslashreplace").decode() for text in column])
@@ -88,6 +87,5 @@ def _pack(column: Column) -> _Array | _Texts | _Blobs:
 
 def _unpack(column: _Array | _Texts | _Blobs) -> Column:
     if isinstance(column, _Array):
-        # The copy is aligned and writable, and does not keep the whole message alive.
-        return np.frombuffer(column.data, column.dtype).reshape(column.shape).copy()
+        return unpack_array(column.dtype, column.shape, column.data)
     return column.values

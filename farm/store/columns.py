@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from farm.work import Column, Columns
+from farm.work import Column, Columns, pack_array, unpack_array
 
 
 class _Array(msgspec.Struct):
     dtype: str
-    shape: tuple[int, ...]
-    data: bytes
+    shape: list[int]
+    data: memoryview
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
@@ -27,7 +27,7 @@ def encode_columns(columns: Columns) -> bytes:
     record = _Record()
     for name, column in columns.items():
         if isinstance(column, np.ndarray):
-            record.arrays[name] = _Array(column.dtype.str, column.shape, column.tobytes())
+            record.arrays[name] = _Array(*pack_array(column))
         else:
             record.lists[name] = column
     return msgspec.msgpack.encode(record)
@@ -37,7 +37,7 @@ def decode_columns(data: bytes) -> Columns:
     record = _decoder.decode(data)
     columns: Columns = dict(record.lists)
     for name, array in record.arrays.items():
-        columns[name] = np.frombuffer(array.data, array.dtype).reshape(array.shape)
+        columns[name] = unpack_array(array.dtype, array.shape, array.data)
     return columns
 
 

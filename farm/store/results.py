@@ -10,8 +10,7 @@ import numpy as np
 
 from farm.errors import BadInput, RunStopped
 from farm.store.columns import Table, decode_columns, encode_columns
-from farm.store.spans import Spans
-from farm.work import Rows, slice_columns
+from farm.work import RangeSet, Rows, slice_columns
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS batches (
@@ -39,7 +38,7 @@ class Results:
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._path = path
-        self._spans: dict[str, Spans] = {}
+        self._spans: dict[str, RangeSet] = {}
         self._changes: list[tuple[str, tuple[Any, ...]]] = []
         with self._saving() if create else self._reading():
             self._database = sqlite3.connect(
@@ -71,7 +70,7 @@ class Results:
         self._changes += [
             (f"DELETE FROM {table} WHERE task = ?", (task,)) for table in ("batches", "failures")
         ]
-        self._spans[task] = Spans()
+        self._spans[task] = RangeSet()
 
     def set_note(self, key: str, value: bytes | None) -> None:
         """Keep a job's own state beside its rows. None removes it."""
@@ -133,9 +132,9 @@ class Results:
     def close(self) -> None:
         self._database.close()
 
-    def _spans_of(self, task: str) -> Spans:
+    def _spans_of(self, task: str) -> RangeSet:
         if task not in self._spans:
-            spans = Spans()
+            spans = RangeSet()
             for start, stop in self._query("SELECT start, stop FROM batches WHERE task = ?", (task,)):
                 spans.add(start, stop)
             self._spans[task] = spans

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from farm.cluster.scheduler.core import Scheduler
-from farm.cluster.scheduler.ranges import RangeSet
 from farm.cluster.scheduler.state import GiveUp, Grant, Unfit, Work
+from farm.work import RangeSet
 from tests.cluster.simulation import World
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from farm.errors import BadInput, RunStopped
 from farm.store.results import Results
-from farm.store.spans import Spans
-from farm.work import Rows
+from farm.work import RangeSet, Rows
 
 
 def rows(start, stop):
@@ -18,7 +17,7 @@ def rows(start, stop):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_spans_agree_with_a_set(seed):
-    rng, spans, expected = random.Random(seed), Spans(), set()
+    rng, spans, expected = random.Random(seed), RangeSet(), set()
     for _ in range(60):
         start = rng.randrange(100)
         spans.add(start, stop := start + rng.randrange(6))

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from farm.cluster.messages import RUNNERS_KEPT
 from farm.cluster.scheduler import pacing
 from farm.cluster.scheduler.backlog import Backlog
-from farm.cluster.scheduler.ranges import RangeSet, Span
 from farm.cluster.scheduler.slots import Slots
 from farm.cluster.scheduler.state import (
     Command,
@@ -23,6 +22,7 @@ from farm.cluster.scheduler.state import (
     Unfit,
     Work,
 )
+from farm.work import RangeSet, Span
 
 STRIKES = 3
 HOPELESS_UNITS = 8

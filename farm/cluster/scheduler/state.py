@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from farm.cluster.scheduler.ranges import RangeSet
+from farm.work import RangeSet
 
 
 @dataclass(eq=False, slots=True)
