@@ -10,7 +10,7 @@ import click
 from farm.cli.config import config_option
 from farm.cli.farm_flags import code_flags, farm_flags, json_flag
 from farm.cli.running import open_session, show
-from farm.cli.values import FILE, FOLDER, WHOLE
+from farm.cli.values import FILE, FOLDER, REAL, WHOLE
 
 _TOTALS = ("episodes", "generations", "rolls")
 
@@ -98,11 +98,12 @@ def export(folder: Path, to: Path | None) -> None:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.option(
     "--figures",
-    type=click.Choice(["svg", "png"], case_sensitive=False),
-    metavar="svg|png",
+    type=click.Choice(["svg", "png", "pdf"], case_sensitive=False),
+    metavar="svg|png|pdf",
     multiple=True,
-    help="Also save each figure, in figures/. Repeats.",
+    help="Also save each figure, in figures/. PDF is set for print. Repeats.",
 )
+@click.option("--figure-width", type=REAL, metavar="INCHES", help="Of saved figures. [default: 3.25 for PDF]")
 @click.option(
     "--tables",
     type=click.Choice(["csv", "md", "tex"], case_sensitive=False),
@@ -114,7 +115,12 @@ def export(folder: Path, to: Path | None) -> None:
 @config_option
 @json_flag
 def report(
-    folder: Path, figures: tuple[str, ...], tables: tuple[str, ...], target: Path | None, as_json: bool
+    folder: Path,
+    figures: tuple[str, ...],
+    figure_width: float | None,
+    tables: tuple[str, ...],
+    target: Path | None,
+    as_json: bool,
 ) -> None:
     """Write a run's report: one HTML file that works offline.
 
@@ -123,7 +129,7 @@ def report(
     \b
     Examples:
       farm report runs/first
-      farm report runs/first --figures png --tables tex --to paper
+      farm report runs/first --figures pdf --tables tex --to paper
     """
     from farm.errors import BadInput
     from farm.jobs.job import load_job
@@ -132,6 +138,8 @@ def report(
     from farm.report.tables import printable
     from farm.store.folder import RunFolder, is_run_folder
 
+    if figure_width is not None and not 2 <= figure_width <= 20:
+        raise BadInput(f"--figure-width must be from 2 to 20 inches, not {figure_width:g}.")
     if target and is_run_folder(target) and target.resolve() != folder.resolve():
         raise BadInput(f"{target} holds another run. Choose another folder with --to.")
     with RunFolder.open(folder) as run:
@@ -142,7 +150,7 @@ def report(
     target = target or folder
     report = save_report(document, target / REPORT)
     saved = {
-        "figures": list(map(str, save_figures(document, target / "figures", figures))),
+        "figures": list(map(str, save_figures(document, target / "figures", figures, figure_width))),
         "tables": list(map(str, save_tables(document, target / "tables", tables))),
     }
     if as_json:

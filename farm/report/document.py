@@ -75,6 +75,8 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+    most_shown: int | None = None
+    """The terminal cuts it at so many rows, and says where the rest is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +176,9 @@ class Lines:
     x_label: str = ""
     y_label: str = ""
     note: str = ""
+    log_x: bool = False
+    reference: float | None = None
+    """Where to draw a level rule."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +215,22 @@ class Panels:
     note: str = ""
 
 
-Chart = Histogram | Bars | Intervals | Lines | Scatter | Panels
+@dataclass(frozen=True, eq=False)
+class Heatmap:
+    name: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Sequence[Numbers] | np.ndarray
+    """One for each row and column. The first row is drawn at the top."""
+    x_label: str = ""
+    y_label: str = ""
+    value_label: str = ""
+    centre: float | None = None
+    """A neutral value, such as 0 for differences, from which the colours diverge."""
+    note: str = ""
+
+
+Chart = Histogram | Bars | Intervals | Lines | Scatter | Panels | Heatmap
 """The terminal draws histograms and bars, and leaves the others to the report."""
 Block = Text | Caution | Code | Facts | Table | Chart
 
@@ -230,6 +250,11 @@ class Document:
     answer: str
     """The result in a sentence or two."""
     sections: Sequence[Section] = ()
+    coloured: Sequence[str] = ()
+    """What keeps one colour in every chart, such as methods. `ppo/seed0` takes the colour of `ppo`.
+
+    By default, the labels that several charts have.
+    """
 
     def blocks(self) -> Iterator[Block]:
         return (block for section in self.sections for block in section.blocks)

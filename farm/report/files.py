@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import jinja2
 from farm.errors import BadInput
 from farm.inputs.folders import write_whole
 from farm.report.document import Block, Caution, Chart, Document, Section, Table
-from farm.report.figures import figure_bytes
+from farm.report.figures import Style, figure_bytes
 from farm.report.tables import FORMATS, ShownColumn, printable, shown_columns
 
 _MOST_ROWS = 1000
@@ -28,7 +29,11 @@ def render(document: Document) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"runs": _runs, "image": _image, "columns": _columns}
+    environment.filters |= {
+        "runs": _runs,
+        "image": partial(_image, style=Style.of(document)),
+        "columns": _columns,
+    }
     folder = resources.files(__package__)
     template = environment.from_string((folder / "page.html").read_text("utf-8"))
     return template.render(
@@ -55,8 +60,8 @@ def _runs(blocks: Sequence[Block]) -> list[tuple[str, list[Block]]]:
     return [(kind, list(run)) for kind, run in itertools.groupby(blocks, _kind)]
 
 
-def _image(chart: Chart) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(figure_bytes(chart, "svg")).decode()
+def _image(chart: Chart, style: Style) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(figure_bytes(chart, "svg", style)).decode()
 
 
 def _columns(table: Table) -> list[ShownColumn]:
@@ -67,11 +72,16 @@ def save_report(document: Document, path: Path) -> Path:
     return save(path, render(document).encode())
 
 
-def save_figures(document: Document, folder: Path, kinds: Iterable[str]) -> list[Path]:
+def save_figures(
+    document: Document, folder: Path, kinds: Iterable[str], width: float | None = None
+) -> list[Path]:
+    style = Style.of(document, width)
     charts = [block for block in document.blocks() if isinstance(block, Chart)]
     named = list(zip(file_stems([chart.name for chart in charts]), charts, strict=True))
     return [
-        save(folder / f"{stem}.{kind}", figure_bytes(chart, kind)) for kind in kinds for stem, chart in named
+        save(folder / f"{stem}.{kind}", figure_bytes(chart, kind, style))
+        for kind in kinds
+        for stem, chart in named
     ]
 
 

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import statistics
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ _MOST_DECIMALS = 5
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|-inf", re.ASCII)
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|$&~]")
+_GREEK = re.compile("[αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ]")
 _LATEX_MARKS = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {
@@ -147,6 +149,8 @@ def as_latex(table: Table) -> str:
         r"\bottomrule",
         r"\end{tabular}",
     ]
+    if table.note:
+        lines.append(f"% For the caption: {_latex(one_line(table.note), numeric=False)}")
     return "\n".join(lines) + "\n"
 
 
@@ -169,5 +173,11 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str, numeric: bool) -> str:
-    text = text.translate(_LATEX_MARKS)
+    text = _GREEK.sub(_latex_greek, text.translate(_LATEX_MARKS))
     return re.sub(r"(?<!\w)-(?=\d)", "$-$", text) if numeric else re.sub("-(?=-)", "-{}", text)
+
+
+def _latex_greek(letter: re.Match[str]) -> str:
+    """pdfLaTeX stops at a Greek letter, and methods are often named with one."""
+    name = unicodedata.name(letter[0]).split()[-1].replace("LAMDA", "LAMBDA")
+    return f"$\\{name.title() if letter[0].isupper() else name.lower()}$"

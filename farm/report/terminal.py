@@ -4,7 +4,7 @@ import locale
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TextIO
 
 import numpy as np
@@ -43,7 +43,7 @@ _SHORTEST_BAR = 8
 
 
 def show(document: Document, file: TextIO | None = None) -> None:
-    """Nothing is ever cut off. Off a terminal nothing is wrapped either, so that `grep` finds whole lines."""
+    """No line is ever cut off. Off a terminal none is wrapped either, so that `grep` finds whole lines."""
     screen = _Screen(file or sys.stdout)
     screen.prose(document.title, "dim")
     screen.prose(document.answer, "bold")
@@ -53,6 +53,15 @@ def show(document: Document, file: TextIO | None = None) -> None:
 
 def _is_drawn(block: Block) -> bool:
     return isinstance(block, Text | Caution | Code | Facts | Table | Histogram | Bars)
+
+
+def _rest(block: Block) -> str:
+    if not isinstance(block, Table) or len(block.rows) <= (block.most_shown or len(block.rows)):
+        return ""
+    return (
+        f"These are the first {block.most_shown:,} of {len(block.rows):,} rows. "
+        "`farm report --tables csv` saves them all."
+    )
 
 
 class _Screen:
@@ -106,6 +115,7 @@ class _Screen:
                 self.prose("" if block.name == title else block.name, "bold")
                 for columns in self._tables(block):
                     self._table(columns)
+                self.prose(_rest(block), "dim")
                 self.prose(block.note, "dim")
 
     def _facts(self, facts: Facts) -> None:
@@ -125,7 +135,7 @@ class _Screen:
         elif isinstance(block, Bars):
             yield bar_columns(block, width, self._glyphs)
         else:
-            yield shown_columns(block)
+            yield shown_columns(replace(block, rows=block.rows[: block.most_shown]))
 
     def _table(self, columns: Sequence[ShownColumn]) -> None:
         """A table that is too wide goes on below, with the columns that name its rows again."""

@@ -1,5 +1,8 @@
 import csv
 import io
+import re
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,8 +12,10 @@ from PIL import Image
 from farm.report.document import (
     Bars,
     Document,
+    Heatmap,
     Histogram,
     Interval,
+    Intervals,
     Line,
     Lines,
     Points,
@@ -106,3 +111,45 @@ def test_file_names_differ_on_every_file_system():
         "unnamed",
         "é" * 75,
     ]
+
+
+def colours_of(svg):
+    return set(re.findall(r"#[0-9a-f]{6}", svg.decode())) & {"#0072b2", "#e69f00", "#009e73", "#cc79a7"}
+
+
+def test_a_method_has_one_colour_in_every_figure_and_nothing_else_has_it(tmp_path):
+    charts = [
+        Lines("curve", [Line("a2c", [1, 2], [1, 2])]),
+        Lines("run", [Line("a2c/seed0", [1, 2], [1, 2])]),
+        Intervals("figures", ["a2c"], [Values("IQM", [1], [0], [2]), Values("mean", [1])]),
+        Lines("other", [Line("a2cx", [1, 2], [1, 2])]),
+    ]
+    saved = save_figures(Document("", "", [Section("", charts)], ["ppo", "a2c"]), tmp_path, ["svg"])
+    assert [colours_of(path.read_bytes()) for path in saved] == [{"#e69f00"}] * 3 + [{"#009e73"}]
+
+
+@pytest.mark.parametrize(("width", "points"), [(None, b"234"), (5.5, b"396")])
+def test_a_pdf_is_a_column_wide_with_its_fonts_embedded(width, points, tmp_path):
+    document = Document("", "", [Section("", [Lines("curve", [Line("ppo", [1, 2], [1, 2])], "steps")])])
+    [path] = save_figures(document, tmp_path, ["pdf"], width)
+    pdf = path.read_bytes()
+    assert re.search(rb"/MediaBox \[ 0 0 (\S+)", pdf)[1] == points
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+    assert b"CreationDate" not in pdf
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_heatmap_names_its_rows_and_writes_its_values():
+    chart = Heatmap("", ["a", NAMES[1]], ["c", "d"], [[0.25, np.nan], [-3, 7]], centre=0)
+    assert {"a", NAMES[1], "c", "d", "0.25", "-3", "7"} <= set(svg_texts(chart))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_latex_compiles_whatever_the_names(tmp_path):
+    rows = [[name, -0.5] for name in ("TD(λ) Ω", NAMES[1], "[a]^~&#", "é")]
+    (tmp_path / "table.tex").write_text(as_latex(Table("t", ["a > b", "95% CI"], rows, "a\n\\bye")))
+    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+    (tmp_path / "paper.tex").write_text(paper)
+    done = subprocess.run(["pdflatex", "-interaction=batchmode", "-draftmode", "paper"], cwd=tmp_path)
+    assert done.returncode == 0, (tmp_path / "paper.log").read_text(errors="replace")

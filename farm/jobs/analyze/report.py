@@ -76,7 +76,7 @@ def _document(result: AnalysisResult) -> Document:
         Section("What the metrics mean", [Facts(_MEANINGS)], detail=True),
         Section("", [Facts(files), *map(Caution, result.warnings)]),
     ]
-    return Document("Learning curves", _answer(result), sections)
+    return Document("Learning curves", _answer(result), sections, [each.trial.name for each in result.trials])
 
 
 def _answer(result: AnalysisResult) -> str:
@@ -223,27 +223,28 @@ def save_outputs(result: AnalysisResult, job: Job, run: RunFolder) -> None:
 
 
 def _files(result: AnalysisResult, document: Document) -> Iterator[tuple[str, bytes]]:
-    from farm.report.figures import figure_bytes
+    from farm.report.figures import Style, figure_bytes
     from farm.report.files import file_stems
 
+    style = Style.of(document)
     yield _EXPERIMENT, as_csv(result.experiment()).encode()
     stems = file_stems([each.trial.name for each in result.trials])
     for stem, each in zip(stems, result.trials, strict=True):
         returns = _returns_chart(each.trial.name, each.metrics)
         yield f"trials/{stem}.json", _json({**each.as_json(), "settings": each.trial.settings}, each.metrics)
-        yield f"trials/{stem}.svg", figure_bytes(returns, "svg")
-        yield f"trials/{stem}.metrics.svg", figure_bytes(_series_chart(each), "svg")
+        yield f"trials/{stem}.svg", figure_bytes(returns, "svg", style)
+        yield f"trials/{stem}.metrics.svg", figure_bytes(_series_chart(each), "svg", style)
         names = file_stems([session.name for session in each.trial.sessions])
         for name, session, metrics in zip(names, each.trial.sessions, each.sessions, strict=True):
             about = {"session": session.name, "trial": each.trial.name, "source": session.source}
             values = {**about, **metrics.values, "baseline": each.baseline.value}
             chart = returns if len(names) == 1 else _returns_chart(session.name, metrics)
             yield f"sessions/{stem}/{name}.json", _json(values, metrics)
-            yield f"sessions/{stem}/{name}.svg", figure_bytes(chart, "svg")
+            yield f"sessions/{stem}/{name}.svg", figure_bytes(chart, "svg", style)
     sections = [section for section in document.sections if section.title != "Trials"]
     across = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
     for stem, figure in zip(file_stems([chart.name for chart in across]), across, strict=True):
-        yield f"figures/{stem}.svg", figure_bytes(figure, "svg")
+        yield f"figures/{stem}.svg", figure_bytes(figure, "svg", style)
 
 
 def _json(values: dict[str, Any], metrics: Metrics) -> bytes:
