@@ -13,7 +13,6 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, Normalize
@@ -390,7 +389,8 @@ def _heatmap(axes: Axes, chart: Heatmap) -> Legend:
         stride = math.ceil(len(names) / _MOST_HEATMAP_TICKS) or 1
         axis.set_ticks(np.arange(len(names))[::stride] + 0.5, [_label(name, 20) for name in names[::stride]])
     if len(chart.columns) * max(map(len, chart.columns), default=0) > 40:
-        setp(axes.get_xticklabels(), rotation=40, ha="right")
+        for tick in axes.get_xticklabels():
+            tick.set(rotation=40, ha="right")
     axes.invert_yaxis()
     axes.grid(False)
     axes.set(xlabel=_label(chart.x_label, 60), ylabel=_label(chart.y_label, 40))
