@@ -26,15 +26,15 @@ from itertools import pairwise
 import gymnasium
 import numpy as np
 
-from farm.inputs.spaces import Space
+from farm.envs.backends.classic.fused import FusedLoop
 from farm.kernels.codegen import cpu
 from farm.kernels.codegen.flow import Variable, loop
 from farm.kernels.codegen.kernel import Kernel
 from farm.kernels.codegen.memory import Array, Pointer
 from farm.kernels.codegen.values import Value, fma
 from farm.kernels.network import Activation, Head, Layer, Network
-from farm.policies.lowered import LoweredActor
-from farm.rollout.fused import FusedLoop
+from farm.policies.runtimes.native import LoweredActor
+from farm.spaces import Space
 
 ROUNDS = 5
 CHAINS = 12
@@ -42,9 +42,9 @@ ENVIRONMENTS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarConti
 FIRST_EPISODE = """
 import numpy as np, time
 start = time.process_time()
-from farm.inputs.spaces import Space
+from farm.spaces import Space
 from farm.kernels.network import Head, Layer, Network
-from farm.rollout.fused import FusedLoop
+from farm.envs.backends.classic.fused import FusedLoop
 layer = Layer(np.ones((2, 4), np.float32), np.ones(2, np.float32))
 head = Head("categorical", Space("Discrete", (), "int64", sizes=(2,), starts=(0,)))
 FusedLoop("CartPole-v1", {}, Network(Space("Box", (4,)), (layer,), head), None, True, 500).run(np.arange(1))

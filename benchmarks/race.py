@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 from timing import time_farm
 
-from farm.inputs.folders import cache_folder
+from farm.files import cache_folder
 
 ENVS = 16
 STEPS_BETWEEN_CHECKPOINTS = 4096

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from farm.api.callback import EvalCallback
     from farm.api.evaluation import Farm, evaluate, load
     from farm.api.sb3_evaluation import evaluate_policy
-    from farm.envs.protocol import ArrayEnv
+    from farm.envs.slots import ArrayEnv
     from farm.errors import BadInput, FarmError, RunStopped
 
 __all__ = [
@@ -29,7 +29,7 @@ sys.meta_path.append(FormerModules())
 
 # Imported on first use, since every worker and every command imports this package.
 _HOMES = {
-    "ArrayEnv": "farm.envs.protocol",
+    "ArrayEnv": "farm.envs.slots",
     "BadInput": "farm.errors",
     "EvalCallback": "farm.api.callback",
     "Farm": "farm.api.evaluation",

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from farm.errors import BadInput
-from farm.inputs.folders import cache_folder, write_whole
+from farm.files import cache_folder, write_whole
 from farm.work import FileRef
 
 KEPT_SECONDS = 30 * 24 * 3600

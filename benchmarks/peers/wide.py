@@ -14,9 +14,9 @@ from benchmarks.peers.meter import PARTS
 from benchmarks.timing import figure
 from farm.helper import Helper
 from farm.kernels.network import Network
-from farm.policies.finding import find_policies
-from farm.policies.lowered import LoweredActor
+from farm.policies.checkpoints import find_policies
 from farm.policies.preparing import policy_files, prepare_policy
+from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.runner import GYMNASIUM_SLOTS
 
 AGENTS = {"SAC": "sac/HalfCheetah-v3_1", "DQN": "dqn/MountainCar-v0_1", "QR-DQN": "qrdqn/Acrobot-v1_1"}

@@ -14,15 +14,14 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
-from farm.api.evaluation import FARM_OPTIONS, Farm
+from farm.api.evaluation import FARM_OPTIONS, Farm, checked_options
 from farm.api.live_envs import copier, unwrap_vec_env
-from farm.api.request import checked_options
 from farm.api.sb3_evaluation import refuse_unsupported, scored_returns
 from farm.errors import BadInput
-from farm.inputs.folders import write_whole
+from farm.files import write_whole
 from farm.inputs.numbers import whole_number
-from farm.jobs.evaluate.result import PolicyResult
-from farm.policies.finding import FoundPolicy
+from farm.jobs.episodes.result import PolicyResult
+from farm.policies.checkpoints import FoundPolicy
 from farm.policies.preparing import snapshot_model
 from farm.report.numbers import estimate
 from farm.report.progress import Display

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from farm.api.pickling import pickled, save_pickled
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
+from farm.inputs.user_code import pickled, save_pickled
 from farm.jobs.session import Session
 from farm.work import FileRef
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.api.evaluation import Farm, evaluate
 from farm.errors import BadInput, RunStopped
-from farm.jobs.evaluate.result import PolicyResult
+from farm.jobs.episodes.result import PolicyResult
 
 
 def evaluate_policy(

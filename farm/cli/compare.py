@@ -91,7 +91,7 @@ def analyze(paths: tuple[Path, ...], **flags: Any) -> int:
     def prepare(session: Any) -> Any:
         from farm.jobs.analyze.job import Analysis
         from farm.jobs.analyze.report import require_room
-        from farm.jobs.evaluate.settings import Settings
+        from farm.rollout.settings import Settings
 
         if flags["out"]:
             require_room(flags["out"])

@@ -26,8 +26,8 @@ def command(episodes: int, seed: int, **flags: Any) -> int:
     """
 
     def prepare(session: Any) -> Any:
-        from farm.jobs.evaluate.job import Evaluation
-        from farm.jobs.evaluate.settings import Settings
+        from farm.jobs.episodes.job import Evaluation
+        from farm.rollout.settings import Settings
 
         settings = Settings(
             env=ENV, episodes=episodes, seed=seed, imports=flags["imports"], ship=flags["ship"]

@@ -12,7 +12,7 @@ from farm.cli.values import FILE_OR_NONE, POLICY, REAL, SETTING, TEXT, TEXT_OR_M
 from farm.errors import BadInput
 
 if TYPE_CHECKING:
-    from farm.jobs.evaluate.settings import Settings
+    from farm.rollout.settings import Settings
 
 EPISODE_MODULES = ("farm.rollout.runner",)
 
@@ -104,7 +104,7 @@ evaluation_flags = stacked(
 
 def read_settings(flags: dict[str, Any]) -> "Settings":
     from farm.inputs.wrappers import parse_wrapper
-    from farm.jobs.evaluate.settings import Settings
+    from farm.rollout.settings import Settings
 
     values: dict[str, Any] = flags | {
         "env_args": _env_args(flags["env_args"]),

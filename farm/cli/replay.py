@@ -22,7 +22,7 @@ def command(folder: Path, episode: int, policy: str | None, video: Path | None, 
     Example:
       farm replay runs/first 17 --video worst.mp4
     """
-    from farm.jobs.evaluate.replay import replay
+    from farm.jobs.episodes.replay import replay
     from farm.store.folder import RunFolder
 
     with RunFolder.open(folder) as run, output_to_stderr():

@@ -67,7 +67,7 @@ def _text(value: Any, what: str) -> str:
 
 
 def _path(value: Any, what: str) -> Path:
-    from farm.inputs.folders import expand_home  # Here, to keep it out of `farm --help`.
+    from farm.files import expand_home  # Here, to keep it out of `farm --help`.
 
     return expand_home(_text(value, what))
 

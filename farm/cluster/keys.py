@@ -25,7 +25,7 @@ def fingerprint(secret: bytes) -> str:
 
 
 def default_key_file() -> Path:
-    from farm.inputs.folders import config_folder
+    from farm.files import config_folder
 
     return config_folder() / "farm.key"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,7 @@ from farm.envs.instance import Instance
 from farm.envs.slots import NO_MASKS, Slots
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
-from farm.inputs.spaces import Observations
+from farm.spaces import Observations
 from farm.work import unwatched_pulse
 
 
@@ -168,3 +168,22 @@ def _writer(buffer: Observations) -> Any:
 
 def _first(buffer: Observations, count: int) -> Observations:
     return {key: part[:count] for key, part in buffer.items()} if isinstance(buffer, dict) else buffer[:count]
+
+
+Engine = Literal["array", "gymnasium", "envpool"]
+"""`array` is a compiled stock environment, or a user's own `ArrayEnv`."""
+
+
+def is_array_env(env: Any) -> bool:
+    return hasattr(env, "num_slots")
+
+
+def open_slots(spec: EnvSpec, factory: Path | None, count: int, timeout: float | None = None) -> Slots:
+    """Gymnasium environments in `count` slots, or the user's array environment with as many as it has."""
+    from farm.envs.gymnasium_slots import GymnasiumSlots
+    from farm.envs.instance import Instance
+
+    first = Instance(spec, factory, timeout)
+    return (
+        Slots(first.env) if is_array_env(first.env) else GymnasiumSlots(first, spec, factory, count, timeout)
+    )

@@ -3,24 +3,26 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from farm.envs.backends.classic import implements
+from farm.envs.gymnasium_slots import is_array_env
 from farm.envs.instance import Instance
-from farm.envs.opening import is_array_env
 from farm.envs.scoring import layers
-from farm.envs.spec import EnvFacts, EnvSpec
-from farm.envs.twins import stock_twin
+from farm.envs.spec import EnvInfo, EnvSpec
 from farm.inputs.references import is_reference
-from farm.inputs.spaces import Space
 from farm.inputs.user_code import imported_modules, own_code
+from farm.spaces import Space
 
 _STOCK = ("gymnasium", "ale_py")
 _TRUSTED = (*_STOCK, "farm", "stable_baselines3", "sb3_contrib")
 _SIMULATORS = ("Box2D", "mujoco", "ale_py", "nle")
 
 
-def inspect_env(spec: EnvSpec) -> EnvFacts:
+def inspect_env(spec: EnvSpec) -> EnvInfo:
     instance = Instance(spec, spec.local_factory)
     env = instance.env
     stack = list(layers(env))
@@ -32,13 +34,13 @@ def inspect_env(spec: EnvSpec) -> EnvFacts:
     code = {} if stock else own_code(imported_modules())
     own = {Path(path).parts[0].removesuffix(".py") for path in code}
     modules = sorted(name for name in needed - own if name in sys.modules)
-    facts = EnvFacts(
+    facts = EnvInfo(
         observations=Space.of(env.observation_space),
         actions=Space.of(env.action_space),
         time_limit=_time_limit(stack),
         stock=stock,
         bare=_is_bare(spec, stack),
-        twin=stock_twin(env, _time_limit(stack)) if spec.factory else None,
+        twin=stock_match(env, _time_limit(stack)) if spec.factory else None,
         array=is_array_env(env),
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
@@ -73,3 +75,46 @@ def _time_limit(stack: Sequence[object]) -> int | None:
     if is_array_env(stack[0]):
         limits = [getattr(stack[0], "max_episode_steps", None)]
     return min((int(limit) for limit in limits if limit), default=None)
+
+
+_TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Monitor", "Score")
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "farm.")
+_NOT_PHYSICS = ("spec", "render_mode", "_np_random", "_np_random_seed")
+
+
+def stock_match(env: Any, time_limit: int | None) -> EnvSpec | None:
+    """An id and arguments that make the same environment, unless it was wrapped or altered."""
+    *wrappers, bare = layers(env)
+    spec = getattr(bare, "spec", None)
+    if not (spec and time_limit and spec.id in gym.registry and all(map(_is_transparent, wrappers))):
+        return None
+    arguments = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+    if not implements(spec.id, arguments) or not _is_unaltered(
+        bare, gym.make(spec.id, **arguments).unwrapped
+    ):
+        return None
+    if time_limit != gym.spec(spec.id).max_episode_steps:
+        arguments["max_episode_steps"] = time_limit
+    return EnvSpec(id=spec.id, arguments=arguments)
+
+
+def _is_transparent(wrapper: Any) -> bool:
+    kind = type(wrapper)
+    patched = {"step", "reset"} & vars(wrapper).keys()
+    return kind.__name__ in _TRANSPARENT and kind.__module__.startswith(_LIBRARIES) and not patched
+
+
+def _is_unaltered(env: Any, fresh: Any) -> bool:
+    constants = {
+        key: value for key, value in vars(fresh).items() if value is not None and key not in _NOT_PHYSICS
+    }
+    fresh.reset(seed=0)
+    stock_code = all(
+        getattr(type(env), name).__module__.startswith("gymnasium.") for name in ("step", "reset")
+    )
+    return (
+        type(env) is type(fresh)
+        and stock_code
+        and vars(env).keys() <= {*vars(fresh), *_NOT_PHYSICS}
+        and all(np.array_equal(vars(env).get(key), value) for key, value in constants.items())
+    )

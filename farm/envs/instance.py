@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from farm.envs.global_generators import seed_global_generators
-from farm.envs.making import make_env
+from farm.envs.factory import make_env
 from farm.envs.scoring import ends_on_each_life, layers
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
+from farm.seeds import seed_global_generators
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 _MASK_KEYS = ("action_mask", "action_masks")

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from farm.inputs.spaces import Space
 from farm.inputs.wrappers import WrapperSpec
+from farm.spaces import Space
 from farm.work import FileRef
 
 DEFAULT_MAX_STEPS = 100_000
@@ -35,7 +35,7 @@ class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
         return Path(self.factory.path) if self.factory else None
 
 
-class EnvFacts(msgspec.Struct, frozen=True, kw_only=True):
+class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     observations: Space
     actions: Space
     """After the wrappers."""

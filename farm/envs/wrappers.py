@@ -1,4 +1,4 @@
-"""The wrappers that a training run or the user names."""
+"""The wrappers that a training run or the user names, and farm's own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -95,3 +95,33 @@ class _ThroughVecWrappers(gym.Wrapper):
 
 def _only(batch: Any) -> Any:
     return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
+
+
+def has_vector_rewards(env: Any) -> bool:
+    return isinstance(env, gym.Env) and bool(
+        getattr(getattr(env.unwrapped, "reward_space", None), "shape", ())
+    )
+
+
+class VectorRewards(gym.Wrapper):
+    """The reward is the sum of the parts, and `info["reward[i]"]` is part i's total so far."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._totals: Any = 0.0
+        self._keys = [
+            f"reward[{part}]" for part in range(np.prod(env.get_wrapper_attr("reward_space").shape))
+        ]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        self._totals = 0.0
+        return self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        parts = np.asarray(reward, np.float64)
+        # A wrapper of the user's may already have made one number of them.
+        if parts.size == len(self._keys):
+            self._totals = self._totals + parts.ravel()
+            info = {**info, **dict(zip(self._keys, self._totals.tolist(), strict=True))}
+        return observation, float(parts.sum()), terminated, truncated, info

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from farm.envs.global_generators import seed_global_generators
 from farm.errors import BadInput, import_extra
 from farm.games.interface import MASK, Role, View, has_mask, make_role, to_action, without_mask
 from farm.inputs.references import resolve_reference
 from farm.inputs.yaml_files import parse_yaml
+from farm.seeds import seed_global_generators
 
 
 def agent_type(agent: object) -> str:

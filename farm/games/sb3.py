@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from farm.errors import BadInput
 from farm.games.interface import MASK, Role, has_mask, without_mask
 from farm.games.policy import NEVER, Distribution, Outputs, Policy
-from farm.inputs.spaces import Space
-from farm.policies.archive import WEIGHTS
+from farm.policies.sb3.archive import WEIGHTS
 from farm.policies.sb3.chain import Unreadable, read_chain
 from farm.policies.sb3.loading import load_model
+from farm.spaces import Space
 
 _OUTPUT_NAMES = ("action_net", "mu", "q_net", "quantile_net")
 _EXPLORING_STD = 0.2

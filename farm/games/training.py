@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput, RunStopped
+from farm.files import write_whole
 from farm.games.spec import GameInfo
-from farm.inputs.folders import write_whole
-from farm.rollout.seeds import MOST_EPISODES, check_seed
+from farm.seeds import MOST_EPISODES, check_seed
 from farm.store.folder import RunFolder
 from farm.work import Columns, FileRef, Rows, Task
 

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from farm.inputs.folders import cache_folder, write_whole
+from farm.files import cache_folder, write_whole
 from farm.work import FileRef
 
 WORTH_REMEMBERING_BYTES = 16 * 2**20

@@ -1,14 +1,18 @@
 """Which imported modules are the user's own, and so must travel to other hosts."""
 
+import hashlib
 import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+import cloudpickle
 
 from farm.errors import BadInput
-from farm.inputs.folders import expand_home
+from farm.files import expand_home
 from farm.inputs.references import import_module
 from farm.work import FileRef
 
@@ -91,3 +95,20 @@ def _walk(path: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(path):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__pycache__")))
         yield from (file for name in sorted(names) if (file := Path(folder, name)).is_file())
+
+
+def pickled(value: Any, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise BadInput(
+            f"{what} cannot be pickled ({type(error).__name__}: {error}). Give a function that makes it from "
+            "nothing, so that each worker builds its own."
+        ) from error
+
+
+def save_pickled(value: Any, folder: Path, what: str) -> FileRef:
+    data = pickled(value, what)
+    path = folder / f"{hashlib.sha256(data).hexdigest()}.pickle"
+    path.write_bytes(data)
+    return FileRef.of(path)

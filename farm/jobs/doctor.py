@@ -9,7 +9,7 @@ from farm.cluster.events import CanaryDiffers, Finished, HostJoined, HostStatus,
 from farm.cluster.keys import default_key_file, fingerprint, read_key
 from farm.cluster.options import LOCAL, ClusterOptions
 from farm.errors import BadInput, FarmError
-from farm.jobs.evaluate.job import Evaluation, task_name
+from farm.jobs.episodes.job import Evaluation, task_name
 from farm.jobs.session import Session
 from farm.report.document import Block, Code, Document, Facts, Section, Table, Text
 from farm.report.numbers import count

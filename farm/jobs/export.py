@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from farm.errors import BadInput
-from farm.inputs.folders import replacing
+from farm.files import replacing
 from farm.jobs.job import Export
 from farm.report.tables import csv_text
 from farm.store.folder import RunFolder

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from farm.jobs.engine import Engine
 
 KINDS = {
-    "eval": "farm.jobs.evaluate.job:Evaluation",
+    "eval": "farm.jobs.episodes.job:Evaluation",
     "compare": "farm.jobs.compare.job:Comparison",
     "moderate": "farm.domains.moderation.job:Moderation",
     "roll": "farm.domains.dice.job:Roll",

@@ -10,7 +10,7 @@ import msgspec
 
 from farm.cluster.collector import Collector
 from farm.cluster.options import ClusterOptions
-from farm.envs.survey import Survey
+from farm.envs.info import Survey
 from farm.errors import BadInput, FarmError
 from farm.helper import Helper
 from farm.inputs.versions import installed_versions

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from farm.inputs.folders import write_whole
-from farm.inputs.spaces import Space
+from farm.files import write_whole
+from farm.spaces import Space
 
 Activation = Literal["identity", "relu", "tanh", "leaky_relu", "elu", "sigmoid", "silu"]
 """With torch's default parameters."""

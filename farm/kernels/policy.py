@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from farm.inputs.spaces import Space
 from farm.kernels import dense
 from farm.kernels.codegen.cpu import LANES
 from farm.kernels.codegen.flow import Variable, loop, when
@@ -18,6 +17,7 @@ from farm.kernels.codegen.values import Value, at_most
 from farm.kernels.dense import TILE, DensePlan
 from farm.kernels.network import Head, Layer
 from farm.kernels.sampling import Chooser
+from farm.spaces import Space
 
 POLICY = Record(
     **dense.FIELDS,

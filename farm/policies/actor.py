@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from farm.inputs.spaces import Observations
+from farm.spaces import Observations
 
 
 class Actor(Protocol):

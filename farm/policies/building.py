@@ -5,11 +5,11 @@ from pathlib import Path
 
 from farm.kernels.network import Network
 from farm.policies.actor import Actor
-from farm.policies.lowered import LoweredActor
-from farm.policies.spec import PolicySpec
+from farm.policies.artifact import PolicyArtifact
+from farm.policies.runtimes.native import LoweredActor
 
 
-def build_actor(spec: PolicySpec, files: Mapping[str, Path], deterministic: bool) -> Actor:
+def build_actor(spec: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
     """`files` are those of `policy_files`."""
     if spec.kind == "lowered":
         return LoweredActor(Network.load(files["network"]), deterministic, spec.uses_masks)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from farm.inputs.folders import cache_folder, write_whole
+from farm.files import cache_folder, write_whole
 from farm.kernels import network
-from farm.policies.spec import PolicySpec
+from farm.policies.artifact import PolicyArtifact
 from farm.work import FileRef
 
 KEPT_SECONDS = 30 * 24 * 3600
@@ -20,7 +20,7 @@ _VERSION_FILES = {"stable_baselines3": "version.txt", "sb3_contrib": "version.tx
 
 
 class Prepared(msgspec.Struct, frozen=True):
-    spec: PolicySpec
+    spec: PolicyArtifact
     """What the model file alone tells."""
     file: FileRef
     """The network, or the model without its optimisers. A copy, since training may overwrite the source."""

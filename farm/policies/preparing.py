@@ -12,9 +12,9 @@ from farm.errors import BadInput
 from farm.helper import Helper
 from farm.kernels.network import encode_scalings
 from farm.policies import cache
-from farm.policies.finding import FoundPolicy
-from farm.policies.spec import PolicySpec
-from farm.policies.statistics import MOST_BYTES, Statistics, check_fit, read_statistics
+from farm.policies.artifact import PolicyArtifact
+from farm.policies.checkpoints import FoundPolicy
+from farm.policies.vec_normalize import MOST_BYTES, Statistics, check_fit, read_statistics
 from farm.work import FileRef
 
 _RESTORE = "Put the original back, or start a new run."
@@ -22,7 +22,7 @@ _latest: dict[str, cache.Prepared] = {}
 """Each model's last load, by hash. One that runs the user's code is not cached, but loads once a run."""
 
 
-def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = ()) -> PolicySpec:
+def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = ()) -> PolicyArtifact:
     source = _reference(found.path)
     saved = _prepared(source, helper, imports).spec
     spec = replace(
@@ -35,7 +35,7 @@ def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = 
     return _with_statistics(spec, found, found.statistics.path) if found.statistics.path else spec
 
 
-def policy_files(spec: PolicySpec, helper: Helper, imports: Sequence[str] = ()) -> dict[str, FileRef]:
+def policy_files(spec: PolicyArtifact, helper: Helper, imports: Sequence[str] = ()) -> dict[str, FileRef]:
     """The files for `build_actor`: "network" or "model", and "scalings" if observations are normalised."""
     if spec.source is None:
         return {}
@@ -70,16 +70,16 @@ def snapshot_model(model: Any, folder: Path, name: str, vec_normalize: Any = Non
 def _prepared(source: FileRef, helper: Helper, imports: Sequence[str]) -> cache.Prepared:
     if recalled := cache.recall(source):
         return recalled
-    _latest[source.sha256] = helper.call("farm.policies.sb3.describing:prepare_file", source, [*imports])
+    _latest[source.sha256] = helper.call("farm.policies.sb3.reader:prepare_file", source, [*imports])
     return _latest[source.sha256]
 
 
-def _with_statistics(spec: PolicySpec, found: FoundPolicy, path: Path) -> PolicySpec:
+def _with_statistics(spec: PolicyArtifact, found: FoundPolicy, path: Path) -> PolicyArtifact:
     file, statistics = _read_statistics(path)
     if not statistics.scalings:
         return spec
     assert spec.observations
-    check_fit(statistics, spec.observations, found.recipe.frame_stack, path, spec.name)
+    check_fit(statistics, spec.observations, found.training.frame_stack, path, spec.name)
     approximate = found.statistics.borrowed and not statistics.saved_at(spec.training_steps)
     warnings = [*spec.warnings, *statistics.warnings]
     if approximate:

@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from farm.errors import BadInput
-from farm.inputs.folders import write_whole
+from farm.files import write_whole
 from farm.report.document import Block, Caution, Chart, Document, Section, Table
 from farm.report.figures import Style, figure_bytes
 from farm.report.tables import FORMATS, ShownColumn, printable, shown_columns

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
-from farm.inputs.spaces import Space
-from farm.rollout.sight import needs_transpose, stacked_shape
+from farm.rollout.transforms import needs_transpose, stacked_shape
+from farm.spaces import Space
 
 
 def check_fit(

@@ -1,20 +1,20 @@
 """The episode loop for any policy on any environment."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from farm.envs.outcomes import TERMINATED, TRUNCATED, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput, describe_failure
-from farm.inputs.spaces import Observations
 from farm.policies.actor import Actor, UnusableOutputs
-from farm.policies.agent import AgentActor
-from farm.rollout.outcomes import TERMINATED, TRUNCATED, Outcomes
-from farm.rollout.queues import UNCOUNTED, AnySlot, FixedSlot, NeverIdle
-from farm.rollout.seeds import SEED_COUNT
-from farm.rollout.sight import Sight
+from farm.policies.runtimes.agent import AgentActor
+from farm.rollout.transforms import ObservationPipeline
+from farm.seeds import SEED_COUNT
+from farm.spaces import Observations
 from farm.work import unwatched_pulse
 
 UNUSABLE_OUTPUT = "The policy's output is not finite."
@@ -27,7 +27,7 @@ class EpisodeLoop:
     def __init__(
         self,
         env: Slots,
-        sight: Sight,
+        sight: ObservationPipeline,
         max_steps: int,
         metrics: Sequence[str] = (),
         slices: Sequence[str] = (),
@@ -250,3 +250,38 @@ class _Pass:
         self.unfinished.discard(self._index[slot])
         self._alive[slot] = False
         return slot
+
+
+UNCOUNTED = -1
+
+
+class AnySlot:
+    def __init__(self, seeds: np.ndarray) -> None:
+        self._waiting = deque(enumerate(seeds.tolist()))
+
+    def next_for(self, slot: int) -> tuple[int, int] | None:
+        """The episode's index in the batch, and its seed."""
+        return self._waiting.popleft() if self._waiting else None
+
+
+class FixedSlot(AnySlot):
+    """For a policy whose bits depend on the position in its batch."""
+
+    def __init__(self, seeds: np.ndarray, slots: int) -> None:
+        self._by_slot: list[deque[tuple[int, int]]] = [deque() for _ in range(slots)]
+        for index, seed in enumerate(seeds.tolist()):
+            self._by_slot[seed % slots].append((index, seed))
+
+    def next_for(self, slot: int) -> tuple[int, int] | None:
+        return self._by_slot[slot].popleft() if self._by_slot[slot] else None
+
+
+class NeverIdle(AnySlot):
+    """For an agent that acts in every slot on every call. Spare slots play episodes that are not counted."""
+
+    def __init__(self, seeds: np.ndarray) -> None:
+        super().__init__(seeds)
+        self._spare_seeds = np.random.default_rng(int(seeds[0]))
+
+    def next_for(self, slot: int) -> tuple[int, int]:
+        return super().next_for(slot) or (UNCOUNTED, int(self._spare_seeds.integers(SEED_COUNT)))

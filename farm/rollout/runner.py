@@ -6,23 +6,22 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from farm.envs.global_generators import seed_global_generators
-from farm.envs.opening import open_slots
+from farm.envs.backends.classic.fused import FusedLoop
+from farm.envs.gymnasium_slots import open_slots
+from farm.envs.outcomes import FAILED, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput
 from farm.inputs.references import import_module
-from farm.inputs.spaces import Space
 from farm.kernels.network import Head, Network, load_scalings
 from farm.policies.actor import Actor
-from farm.policies.agent import AgentActor, load_agent
 from farm.policies.building import build_actor
-from farm.policies.lowered import LoweredActor
-from farm.rollout.fused import FusedLoop
+from farm.policies.runtimes.agent import AgentActor, load_agent
+from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import UNUSABLE_OUTPUT, EpisodeLoop
-from farm.rollout.outcomes import FAILED, Outcomes
-from farm.rollout.seeds import SEED_COUNT, episode_seeds
-from farm.rollout.setup import EpisodeSetup
-from farm.rollout.sight import Sight
+from farm.rollout.spec import RolloutSpec
+from farm.rollout.transforms import ObservationPipeline
+from farm.seeds import SEED_COUNT, episode_seeds, seed_global_generators
+from farm.spaces import Space
 from farm.work import Batch, Rows, Runner
 
 GYMNASIUM_SLOTS = 32
@@ -33,16 +32,16 @@ _warm_slots: dict[bytes, Slots] = {}
 
 
 def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
-    setup, run_seed = msgspec.msgpack.decode(payload, type=tuple[EpisodeSetup, int])
+    setup, run_seed = msgspec.msgpack.decode(payload, type=tuple[RolloutSpec, int])
     return open_runner(setup, run_seed, files)
 
 
-def open_runner(setup: EpisodeSetup, run_seed: int, files: Mapping[str, Path]) -> Runner:
+def open_runner(setup: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
     return FusedRunner(setup, run_seed, files) if setup.fused else LoopRunner(setup, run_seed, files)
 
 
 class FusedRunner:
-    def __init__(self, setup: EpisodeSetup, run_seed: int, files: Mapping[str, Path]) -> None:
+    def __init__(self, setup: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> None:
         network = Network.load(files["network"]) if "network" in files else _uniform(setup)
         scaling = load_scalings(files["scalings"])[""] if "scalings" in files else None
         self._run_seed = run_seed
@@ -61,7 +60,7 @@ class FusedRunner:
 
 class LoopRunner:
     def __init__(
-        self, setup: EpisodeSetup, run_seed: int, files: Mapping[str, Path], slots: Slots | None = None
+        self, setup: RolloutSpec, run_seed: int, files: Mapping[str, Path], slots: Slots | None = None
     ) -> None:
         """`slots` replaces the environment, as when a replay is filmed."""
         for module in setup.env.imports:
@@ -71,7 +70,7 @@ class LoopRunner:
         count = slot_count(setup, self._new_actor())
         self._slots = (lambda: slots) if slots else (lambda: warm_slots(setup, files.get("factory"), count))
         scalings = load_scalings(files["scalings"]) if "scalings" in files else {}
-        self._sight = Sight(
+        self._sight = ObservationPipeline(
             setup.facts.observations,
             self._slots().count,
             scalings,
@@ -93,13 +92,13 @@ class LoopRunner:
         return outcomes.rows(batch.start)
 
 
-def slot_count(setup: EpisodeSetup, actor: Actor) -> int:
+def slot_count(setup: RolloutSpec, actor: Actor) -> int:
     if setup.env.seed_globals and not setup.agent_slots:
         return 1
     return actor.fixed_slots or (GYMNASIUM_SLOTS if setup.engine == "gymnasium" else ARRAY_SLOTS)
 
 
-def warm_slots(setup: EpisodeSetup, factory: Path | None, count: int) -> Slots:
+def warm_slots(setup: RolloutSpec, factory: Path | None, count: int) -> Slots:
     env = msgspec.structs.replace(setup.env, factory=None)
     code = {path: file.sha256 for path, file in setup.facts.code.items()}
     key = msgspec.msgpack.encode(
@@ -120,18 +119,18 @@ def warm_slots(setup: EpisodeSetup, factory: Path | None, count: int) -> Slots:
     return _warm_slots[key]
 
 
-def _open(setup: EpisodeSetup, factory: Path | None, count: int) -> Slots:
+def _open(setup: RolloutSpec, factory: Path | None, count: int) -> Slots:
     if setup.compiled:
-        from farm.envs.classic.array_env import ClassicEnv
+        from farm.envs.backends.classic.array_env import ClassicEnv
 
         return Slots(ClassicEnv(setup.env.id, setup.physics, count))
     if setup.engine == "envpool":
-        from farm.envs.pooled import PooledSlots
+        from farm.envs.backends.envpool import PooledSlots
 
         return PooledSlots(setup.env, count)
     slots: Slots | None = None
     if _needs_only_physics(setup):
-        from farm.envs.direct import open_direct
+        from farm.envs.backends.direct import open_direct
 
         slots = open_direct(setup.env, count)
     slots = slots or open_slots(setup.env, factory, count, setup.episode_timeout)
@@ -147,13 +146,13 @@ def _open(setup: EpisodeSetup, factory: Path | None, count: int) -> Slots:
     return slots
 
 
-def _needs_only_physics(setup: EpisodeSetup) -> bool:
+def _needs_only_physics(setup: RolloutSpec) -> bool:
     """The environment is a stock one with no wrapper, and nothing reads its infos or times its steps."""
     watched = setup.metrics or setup.slices or setup.agent_slots or setup.episode_timeout
     return setup.facts.stock and setup.facts.bare and not watched
 
 
-def _actor_source(setup: EpisodeSetup, files: Mapping[str, Path]) -> Callable[[], Actor]:
+def _actor_source(setup: RolloutSpec, files: Mapping[str, Path]) -> Callable[[], Actor]:
     """An agent is made afresh for each group. Any other policy keeps nothing between episodes."""
     if setup.policy.kind == "agent":
         agent_class = load_agent(setup.policy.algorithm, files.get("agent"))
@@ -170,5 +169,5 @@ def _seed_for_agent(seed: int) -> None:
     seed_global_generators(seed + SEED_COUNT)
 
 
-def _uniform(setup: EpisodeSetup) -> Network:
+def _uniform(setup: RolloutSpec) -> Network:
     return Network(setup.facts.observations, (), Head("uniform", setup.facts.actions))

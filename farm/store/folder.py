@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from farm.errors import BadInput, RunStopped
-from farm.inputs.folders import write_whole
+from farm.files import write_whole
 from farm.inputs.text import read_text
 from farm.store.results import Results
 from farm.work import FileRef

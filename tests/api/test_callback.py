@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopT
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import farm
-from farm.rollout.seeds import episode_seeds
+from farm.seeds import episode_seeds
 from tests.policies.toys import Toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

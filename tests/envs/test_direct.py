@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from farm.envs.direct import open_direct
+from farm.envs.backends.direct import open_direct
+from farm.envs.backends.direct.lander import LANDERS
+from farm.envs.backends.direct.locomotion import RUNNERS
 from farm.envs.inspection import inspect_env
-from farm.envs.lander import LANDERS
-from farm.envs.locomotion import RUNNERS
 from farm.envs.spec import EnvSpec
 from tests.commands import exported_rows, farm
 

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from farm.envs.making import make_env
+from farm.envs.factory import make_env
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 

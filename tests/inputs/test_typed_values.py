@@ -7,7 +7,7 @@ from farm.inputs.literals import parse_literal
 from farm.inputs.numbers import whole_number
 from farm.inputs.wrappers import WrapperSpec
 from farm.inputs.yaml_files import parse_yaml, read_yaml
-from farm.jobs.evaluate.settings import Settings
+from farm.rollout.settings import Settings
 
 
 @pytest.mark.parametrize("text", ["1000000", "1e6", "1E+6", "1_000_000", "1,000,000", "1 000 000", 1e6])

@@ -5,9 +5,9 @@ from itertools import pairwise
 import gymnasium
 import numpy as np
 
-from farm.inputs.spaces import Space
 from farm.kernels.network import Head, Layer, Network
-from farm.policies.lowered import LoweredActor
+from farm.policies.runtimes.native import LoweredActor
+from farm.spaces import Space
 
 
 def box(size, bound=np.inf):

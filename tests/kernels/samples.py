@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 
+from farm.envs.backends.classic.fused import FusedLoop
 from farm.kernels.convolution import Convolution, PackedConvolutions
 from farm.kernels.streams import normals
-from farm.rollout.fused import FusedLoop
 from tests.kernels.networks import act, network_for, plain_actor, random_layers
 
 EPISODES = [

@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 from scipy import special, stats
 
-from farm.inputs.spaces import Space
 from farm.kernels.network import Head, Layer
 from farm.kernels.policy import PackedPolicy
+from farm.spaces import Space
 
 ROWS = 20_000
 SEEDS = np.arange(ROWS)

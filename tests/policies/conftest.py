@@ -5,7 +5,7 @@ import pytest
 
 from farm.helper import Helper
 from farm.policies.building import build_actor
-from farm.policies.finding import find_policies
+from farm.policies.checkpoints import find_policies
 from farm.policies.preparing import policy_files, prepare_policy
 
 

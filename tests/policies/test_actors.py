@@ -10,7 +10,7 @@ from scipy import stats
 
 from farm.errors import BadInput
 from farm.policies.actor import UnusableOutputs
-from farm.policies.sb3.independence import each_part
+from farm.policies.sb3.checking import each_part
 from tests.policies.kinds import KINDS, LOWERED, MISBEHAVING, TORCH, plain_episode, stack
 from tests.policies.toys import Toy
 

@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from farm.errors import BadInput
-from farm.policies.finding import find_policies
-from farm.policies.naming import Label, distinct_names
+from farm.policies.checkpoints import find_policies
+from farm.policies.names import Label, distinct_names
 from tests.policies.folders import write_settings, write_zip, write_zoo_run
 
 NORMALIZED = {"_last_original_obs": {":serialized:": ""}}
@@ -37,7 +37,7 @@ def run(tmp_path):
 def test_a_zoo_folder_stands_for_its_final_model(run):
     found = only(run)
     assert (found.name, found.path, found.training_seed) == ("ppo/CartPole-v1_1", run / "CartPole-v1.zip", 7)
-    assert (found.recipe.env_id, found.recipe.frame_stack, found.recipe.deterministic) == (
+    assert (found.training.env_id, found.training.frame_stack, found.training.deterministic) == (
         "CartPole-v1",
         2,
         True,
@@ -73,7 +73,7 @@ def test_a_renamed_zoo_folder_keeps_its_settings(run, tmp_path):
     moved = run.rename(tmp_path / "mon meilleur agent é")
     (moved / "CartPole-v1").rename(moved / "settings")
     found = only(moved)
-    assert (found.recipe.env_id, found.statistics.path) == (
+    assert (found.training.env_id, found.statistics.path) == (
         "CartPole-v1",
         moved / "settings" / "vecnormalize.pkl",
     )
@@ -89,7 +89,7 @@ def test_a_hub_download_with_links_to_blobs(tmp_path):
     for path in (folder, tmp_path, folder / "ppo-CartPole-v1.zip"):
         found = only(path)
         assert (found.name, found.statistics.path) == ("ppo-CartPole-v1", folder / "vec_normalize.pkl")
-        assert (found.recipe.env_args, found.statistics.borrowed) == ({"sutton_barto_reward": True}, False)
+        assert (found.training.env_args, found.statistics.borrowed) == ({"sutton_barto_reward": True}, False)
 
 
 def test_a_plain_folder_of_checkpoints(tmp_path):

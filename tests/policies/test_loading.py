@@ -14,10 +14,10 @@ import torch
 from stable_baselines3 import PPO
 
 from farm.errors import BadInput
-from farm.inputs.spaces import Space
 from farm.policies.sb3.chain import Unreadable
 from farm.policies.sb3.loading import load_model
 from farm.policies.sb3.lowering import lower
+from farm.spaces import Space
 from tests.policies import custom
 from tests.policies.kinds import KINDS, Kind, build, stack
 from tests.policies.toys import Toy

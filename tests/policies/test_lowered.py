@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from farm.inputs.spaces import Space
 from farm.kernels.network import Head, Layer, Network
 from farm.kernels.streams import normals
 from farm.policies.actor import UnusableOutputs
-from farm.policies.lowered import LoweredActor
+from farm.policies.runtimes.native import LoweredActor
+from farm.spaces import Space
 from tests.kernels.networks import act, box, plain_actor, random_layers
 
 PARTS = {

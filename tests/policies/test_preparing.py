@@ -15,9 +15,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.kernels.network import load_scalings
-from farm.policies.finding import find_policies
+from farm.policies.artifact import PolicyArtifact, TrainingConfig
+from farm.policies.checkpoints import find_policies
 from farm.policies.preparing import policy_files, prepare_policy
-from farm.policies.spec import PolicySpec, Recipe
 from tests.policies.kinds import KINDS, Kind, build
 from tests.policies.toys import Toy
 
@@ -37,7 +37,7 @@ def test_the_description_names_the_algorithm_and_survives_json(name, algorithm, 
     spec = prepare(saved(name)[1])
     assert (spec.algorithm, spec.training_seed, spec.training_steps) == (algorithm, 3, 0)
     assert (spec.uses_masks, spec.recurrent) == (name == "maskable", name == "recurrent")
-    assert msgspec.json.decode(msgspec.json.encode(spec), type=PolicySpec) == spec
+    assert msgspec.json.decode(msgspec.json.encode(spec), type=PolicyArtifact) == spec
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_statistics_must_fit_the_policy_and_stay_as_they_were(prepare, helper, t
     [found] = find_policies([str(tmp_path)])
     with pytest.raises(BadInput, match=r"shape \(5,\).*Box\(10,\).*--frame-stack"):
         prepare_policy(found, helper)
-    found = replace(found, recipe=Recipe(frame_stack=2))
+    found = replace(found, training=TrainingConfig(frame_stack=2))
     spec = prepare_policy(found, helper)
     VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")])).save(tmp_path / "vecnormalize.pkl")
     with pytest.raises(BadInput, match="has changed"):

@@ -60,7 +60,7 @@ def test_the_models_own_statistics_and_stacking_are_taken_and_never_silently_los
     normalized = VecNormalize(DummyVecEnv([Toy]))
     model = PPO("MlpPolicy", VecFrameStack(normalized, 3), n_steps=8, batch_size=8, n_epochs=1).learn(8)
     found = snapshot_model(model, tmp_path, "live")
-    assert found.recipe.frame_stack == 3 and "scalings" in policy_files(prepare_policy(found, None), None)
+    assert found.training.frame_stack == 3 and "scalings" in policy_files(prepare_policy(found, None), None)
     model.save(saved := io.BytesIO())
     loaded = PPO.load(saved)
     with pytest.raises(BadInput, match="behind VecNormalize"):

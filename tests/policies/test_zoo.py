@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from farm.errors import BadInput
 from farm.inputs.references import import_module, resolve_reference
 from farm.inputs.wrappers import WrapperSpec
-from farm.policies.spec import Recipe
-from farm.policies.zoo.settings import read_run
-from farm.policies.zoo.values import Code, parse_expression
+from farm.policies.artifact import TrainingConfig
+from farm.policies.zoo.config import Code, parse_expression, read_run
 from tests.policies.folders import write_settings
 
 ATARI = "stable_baselines3.common.atari_wrappers.AtariWrapper"
@@ -24,7 +23,9 @@ def read(tmp_path):
 
 
 def test_an_atari_agent(read):
-    assert read("PongNoFrameskip-v4", env_wrapper=[{ATARI: {"noop_max": 5}}], frame_stack=4).recipe == Recipe(
+    assert read(
+        "PongNoFrameskip-v4", env_wrapper=[{ATARI: {"noop_max": 5}}], frame_stack=4
+    ).training == TrainingConfig(
         env_id="PongNoFrameskip-v4",
         imports=["ale_py"],
         wrappers=[WrapperSpec("stable_baselines3.common.atari_wrappers:AtariWrapper", {"noop_max": 5})],
@@ -34,7 +35,7 @@ def test_an_atari_agent(read):
 
 
 def test_minigrid_is_sampled_and_its_package_has_a_new_name(read):
-    recipe = read("MiniGrid-DoorKey-5x5-v0", {"gym_packages": ["gym_minigrid"]}).recipe
+    recipe = read("MiniGrid-DoorKey-5x5-v0", {"gym_packages": ["gym_minigrid"]}).training
     assert (recipe.imports, recipe.deterministic) == (["minigrid"], False)
 
 
@@ -52,7 +53,7 @@ def test_minigrid_is_sampled_and_its_package_has_a_new_name(read):
 )
 def test_old_wrapper_names_give_working_wrappers(read, written, shape):
     env = gym.make("CartPole-v1")
-    for wrapper in read(env_wrapper=written).recipe.wrappers:
+    for wrapper in read(env_wrapper=written).training.wrappers:
         env = resolve_reference(wrapper.reference)(env, **wrapper.arguments)
     assert env.reset(seed=0)[0].shape == shape
 
@@ -60,7 +61,7 @@ def test_old_wrapper_names_give_working_wrappers(read, written, shape):
 def test_skipped_frames_and_history_need_no_zoo(read):
     written = [{"rl_zoo3.wrappers.FrameSkip": {"skip": 2}}, {"utils.wrappers.HistoryWrapper": {"horizon": 3}}]
     env, plain = (gym.make("Pendulum-v1", max_episode_steps=3) for _ in range(2))
-    for wrapper in read(env_wrapper=written).recipe.wrappers:
+    for wrapper in read(env_wrapper=written).training.wrappers:
         env = resolve_reference(wrapper.reference)(env, **wrapper.arguments)
     start, actions = plain.reset(seed=0)[0], np.float32([[1], [1], [-2]])
     observations, rewards, *_ = zip(*map(plain.step, actions), strict=True)
@@ -77,13 +78,13 @@ def test_images_are_resized_whichever_way_the_shape_was_written(read, shape):
     from tests.policies.toys import Toy
 
     pytest.importorskip("cv2")
-    [wrapper] = read(env_wrapper={"gym.wrappers.ResizeObservation": {"shape": shape}}).recipe.wrappers
+    [wrapper] = read(env_wrapper={"gym.wrappers.ResizeObservation": {"shape": shape}}).training.wrappers
     env = resolve_reference(wrapper.reference)(Toy("image"), **wrapper.arguments)
     assert env.observation_space.shape == (6, 6, 1)
 
 
 def test_the_environments_of_the_recurrent_agents_exist(read):
-    recipe = read("PendulumNoVel-v1", {"algo": "ppo_lstm"}).recipe
+    recipe = read("PendulumNoVel-v1", {"algo": "ppo_lstm"}).training
     for module in recipe.imports:
         import_module(module)
     hidden, whole = (gym.make(name).reset(seed=1)[0] for name in (recipe.env_id, "Pendulum-v1"))
@@ -91,9 +92,9 @@ def test_the_environments_of_the_recurrent_agents_exist(read):
 
 
 def test_env_kwargs_of_the_command_line_replace_those_of_the_config(read):
-    assert read(env_kwargs={"a": 1, "b": (2, 3)}).recipe.env_args == {"a": 1, "b": [2, 3]}
-    assert read(env_kwargs="dict(g=-9.8, render_mode='human')").recipe.env_args == {"g": -9.8}
-    assert read(env_kwargs={"a": 1}, args={"env_kwargs": {"c": 1e-5}}).recipe.env_args == {"c": 1e-5}
+    assert read(env_kwargs={"a": 1, "b": (2, 3)}).training.env_args == {"a": 1, "b": [2, 3]}
+    assert read(env_kwargs="dict(g=-9.8, render_mode='human')").training.env_args == {"g": -9.8}
+    assert read(env_kwargs={"a": 1}, args={"env_kwargs": {"c": 1e-5}}).training.env_args == {"c": 1e-5}
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ def test_code_in_the_settings_never_runs(read, tmp_path):
     with pytest.raises(BadInput):
         read(normalize=f"open({str(mark)!r}, 'w')")
     (tmp_path / "config.yml").write_text(f"callback: !!python/object/apply:os.mkdir [{mark}]\n")
-    assert read_run(tmp_path).recipe.env_id == "CartPole-v1"
+    assert read_run(tmp_path).training.env_id == "CartPole-v1"
     assert not mark.exists()
 
 
@@ -181,10 +182,10 @@ def test_damaged_settings_give_a_storable_recipe_or_one_message(tmp_path):
             text = text[:at] + rng.choice(pieces) + text[at + rng.randint(0, 3) :]
         file.write_text(text)
         try:
-            recipe = read_run(tmp_path).recipe
+            recipe = read_run(tmp_path).training
         except BadInput:
             outcomes.add("refused")
         else:
             outcomes.add("read")
-            assert msgspec.json.decode(msgspec.json.encode(recipe), type=Recipe) == recipe
+            assert msgspec.json.decode(msgspec.json.encode(recipe), type=TrainingConfig) == recipe
     assert outcomes == {"read", "refused"}

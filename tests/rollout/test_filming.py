@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from farm.errors import BadInput
-from farm.jobs.evaluate.replay import replay
+from farm.jobs.episodes.replay import replay
 from farm.store.folder import RunFolder
 from tests.commands import DEMO_POLICY, farm_json
 

@@ -5,10 +5,10 @@ import gymnasium
 import numpy as np
 import pytest
 
-from farm.envs.classic.array_env import ClassicEnv
+from farm.envs.backends.classic.array_env import ClassicEnv
+from farm.envs.backends.classic.fused import FAILED, TERMINATED, TRUNCATED, FusedLoop
 from farm.kernels.network import Layer, Scaling
-from farm.policies.lowered import LoweredActor
-from farm.rollout.fused import FAILED, TERMINATED, TRUNCATED, FusedLoop
+from farm.policies.runtimes.native import LoweredActor
 from tests.kernels.networks import network_for
 
 SEEDS = 1_000_000 + np.arange(130)

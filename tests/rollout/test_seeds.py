@@ -1,6 +1,6 @@
 import numpy as np
 
-from farm.rollout.seeds import HELD_OUT, MOST_EPISODES, SEED_COUNT, episode_seeds
+from farm.seeds import HELD_OUT, MOST_EPISODES, SEED_COUNT, episode_seeds
 
 
 def test_seeds_fit_in_31_bits_and_never_repeat():

@@ -4,9 +4,9 @@ import pytest
 from stable_baselines3.common.vec_env import StackedObservations
 
 from farm.errors import BadInput
-from farm.inputs.spaces import Space
 from farm.rollout.fit import check_fit
-from farm.rollout.sight import Sight
+from farm.rollout.transforms import ObservationPipeline
+from farm.spaces import Space
 
 VECTOR = gym.spaces.Box(-1, 1, (3,))
 GREY, COLOUR, CHANNELS_FIRST = (
@@ -21,7 +21,7 @@ TWO = Space.of(gym.spaces.Discrete(2))
 def test_frames_stack_as_sb3_stacks_them(space):
     space.seed(0)
     slots, rng = np.arange(3), np.random.default_rng(0)
-    ours, theirs = Sight(Space.of(space), 3, {}, 4, None), StackedObservations(3, 4, space)
+    ours, theirs = ObservationPipeline(Space.of(space), 3, {}, 4, None), StackedObservations(3, 4, space)
     first = np.stack([space.sample() for _ in slots])
     ours.write(slots, first, slots)
     assert np.array_equal(ours.read(slots), theirs.reset(first))
@@ -33,7 +33,9 @@ def test_frames_stack_as_sb3_stacks_them(space):
 
 
 def test_images_are_transposed_for_a_policy_that_wants_channels_first():
-    sight = Sight(Space.of(COLOUR), 1, {}, 1, Space.of(gym.spaces.Box(0, 255, (3, 6, 5), np.uint8)))
+    sight = ObservationPipeline(
+        Space.of(COLOUR), 1, {}, 1, Space.of(gym.spaces.Box(0, 255, (3, 6, 5), np.uint8))
+    )
     image = np.arange(90, dtype=np.uint8).reshape(1, 6, 5, 3)
     sight.write(np.array([0]), image)
     assert np.array_equal(sight.read(np.array([0]))[0, 2], image[0, :, :, 2])

@@ -61,7 +61,7 @@ class Member:
 
     def serve(self, patience: float, leave_if_refused: bool = False) -> Ending | None:
         """Serves one collector. None if none answered within `patience` seconds."""
-        from farm.inputs.folders import cache_folder
+        from farm.files import cache_folder
 
         joined = self._join(time.monotonic() + patience, release())
         if joined is None:

@@ -18,8 +18,8 @@ from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
+from farm.files import cache_folder
 from farm.helper import python_command
-from farm.inputs.folders import cache_folder
 
 _SBATCH_KEYS = (
     *("partition", "account", "time", "qos", "constraint", "gres", "reservation"),

@@ -13,7 +13,7 @@ from farm.errors import BadInput
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan
 from farm.report.numbers import compact
-from farm.rollout.seeds import check_seed
+from farm.seeds import check_seed
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 from farm.work import Rows, Task

@@ -15,7 +15,7 @@ from farm.errors import BadInput, did_you_mean
 from farm.games.interface import MOST_STEPS
 from farm.games.spec import GameInfo
 from farm.inputs.sections import convert_section, section_of
-from farm.inputs.spaces import Space
+from farm.spaces import Space
 
 _LARGE = 1e18
 Number = Annotated[float, Meta(ge=-_LARGE, le=_LARGE)]

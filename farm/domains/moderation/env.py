@@ -12,7 +12,7 @@ from gymnasium import spaces
 from farm.domains.moderation import rules
 from farm.domains.moderation.dataset import DEFAULT_FOLDER, Dataset, open_folder
 from farm.domains.moderation.rules import LANGUAGES, language_list
-from farm.inputs.folders import expand_home
+from farm.files import expand_home
 
 Observations = dict[str, np.ndarray]
 _SLOT = np.zeros(1, np.int64)

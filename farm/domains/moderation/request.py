@@ -19,13 +19,13 @@ from farm.domains.moderation.runner import THRESHOLD, ReplaySetup
 from farm.domains.moderation.synthetic import MARKER
 from farm.errors import BadInput
 from farm.helper import Helper
-from farm.inputs.spaces import Space
 from farm.inputs.user_code import shipped_files
+from farm.policies.artifact import PolicyArtifact
 from farm.policies.cache import keep_file
-from farm.policies.finding import FoundPolicy, find_policies
+from farm.policies.checkpoints import FoundPolicy, find_policies
 from farm.policies.preparing import prepare_policy
-from farm.policies.spec import PolicySpec
-from farm.rollout.seeds import check_seed
+from farm.seeds import check_seed
+from farm.spaces import Space
 from farm.work import FileRef
 
 _MOST_NAMED = 5
@@ -133,7 +133,7 @@ def find_one_policy(path: str, normalize: str | None) -> FoundPolicy:
     return first
 
 
-def check_fit(policy: PolicySpec, embeddings: Path, width: int, languages: Sequence[str]) -> None:
+def check_fit(policy: PolicyArtifact, embeddings: Path, width: int, languages: Sequence[str]) -> None:
     name = policy.name
     seen, actions = policy.observations, policy.actions
     assert seen and actions

@@ -13,12 +13,12 @@ from farm.domains.moderation.env import ModerationArrayEnv
 from farm.domains.moderation.index import Contents
 from farm.domains.moderation.rules import ACTIONS
 from farm.inputs.references import import_module
-from farm.inputs.spaces import Observations, Space
 from farm.kernels.network import Head, Network, load_scalings
 from farm.policies.actor import Actor, UnusableOutputs
+from farm.policies.artifact import PolicyArtifact
 from farm.policies.building import build_actor
-from farm.policies.lowered import LoweredActor
-from farm.policies.spec import PolicySpec
+from farm.policies.runtimes.native import LoweredActor
+from farm.spaces import Observations, Space
 from farm.work import Batch, Columns, Rows, read_payload
 
 THRESHOLD = "threshold"
@@ -30,7 +30,7 @@ _MOST_LEDGERS = 2**23
 
 
 class ReplaySetup(msgspec.Struct, frozen=True, kw_only=True):
-    policy: PolicySpec | None
+    policy: PolicyArtifact | None
     """None for the threshold rule."""
     languages: list[str]
     """As the policy sees them."""

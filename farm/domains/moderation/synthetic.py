@@ -10,7 +10,7 @@ import numpy as np
 from farm.domains.moderation.dataset import FILES
 from farm.domains.moderation.rules import LANGUAGES
 from farm.errors import BadInput
-from farm.inputs.folders import replacing
+from farm.files import replacing
 
 MARKER = "SYNTHETIC.txt"
 MOST_MESSAGES, MOST_WIDTH = 10**9, 8192

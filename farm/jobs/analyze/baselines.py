@@ -10,10 +10,10 @@ import msgspec
 from farm.errors import BadInput, did_you_mean
 from farm.inputs.numbers import real_number
 from farm.jobs.analyze.trials import Environment, Trial
-from farm.jobs.evaluate.planning import RANDOM, plan_subjects
-from farm.jobs.evaluate.settings import Settings
-from farm.jobs.evaluate.subject import Subject
 from farm.jobs.session import Session
+from farm.rollout.planner import RANDOM, plan_subjects
+from farm.rollout.settings import Settings
+from farm.rollout.spec import Subject
 
 
 class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):

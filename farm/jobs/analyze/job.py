@@ -13,13 +13,13 @@ from farm.jobs.analyze.report import save_outputs
 from farm.jobs.analyze.result import AnalysisResult
 from farm.jobs.analyze.trials import Mode, Trial
 from farm.jobs.engine import Engine
-from farm.jobs.evaluate.job import Evaluation
-from farm.jobs.evaluate.result import PolicyResult
-from farm.jobs.evaluate.settings import Settings
-from farm.jobs.evaluate.subject import Subject
+from farm.jobs.episodes.job import Evaluation
+from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.job import Export, Plan
 from farm.jobs.session import Session
 from farm.report.numbers import count, estimate
+from farm.rollout.settings import Settings
+from farm.rollout.spec import Subject
 from farm.store.folder import RunFolder
 
 _EPISODES = 100

@@ -17,10 +17,10 @@ from farm.inputs.trees import walk_folders
 from farm.inputs.yaml_files import read_yaml
 from farm.jobs.analyze import sb3_logs
 from farm.jobs.analyze.trials import Environment, Mode, Session, Trial, flat_settings
-from farm.jobs.evaluate.checkpoints import Checkpoints, checkpoint_series
-from farm.jobs.evaluate.job import Evaluation
+from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
+from farm.jobs.episodes.job import Evaluation
 from farm.jobs.job import load_job
-from farm.policies.naming import Label, distinct_names
+from farm.policies.names import Label, distinct_names
 from farm.stats.learning_curves import LEAST_POINTS
 from farm.store.folder import RunFolder, is_run_folder
 

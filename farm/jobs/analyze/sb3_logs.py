@@ -13,10 +13,8 @@ import numpy as np
 from farm.errors import BadInput
 from farm.inputs.tables import MOST_BYTES, read_numbers
 from farm.jobs.analyze.trials import Environment, Mode, Session, Setting, Trial, flat_settings
-from farm.policies.naming import Label, distinct_names
-from farm.policies.zoo.names import registering_modules
-from farm.policies.zoo.settings import env_args, settings_folder
-from farm.policies.zoo.values import read_mapping
+from farm.policies.names import Label, distinct_names
+from farm.policies.zoo.config import env_args, read_mapping, registering_modules, settings_folder
 from farm.report.document import round_step
 from farm.stats.learning_curves import LEAST_POINTS
 

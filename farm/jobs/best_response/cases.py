@@ -16,8 +16,8 @@ from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_
 from farm.games.training import TrainingHistory, blobs
 from farm.helper import Helper
 from farm.inputs.sections import convert_section
-from farm.policies.archive import ModelFile
-from farm.rollout.seeds import HELD_OUT, episode_seeds
+from farm.policies.sb3.archive import ModelFile
+from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder
 from farm.work import FileRef
 

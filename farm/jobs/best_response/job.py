@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
+from farm.files import write_whole
 from farm.games.training import Chain, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
-from farm.inputs.folders import write_whole
 from farm.inputs.user_code import shipped_files
 from farm.jobs.best_response import report  # noqa: F401 (registers the result's report)
 from farm.jobs.best_response.cases import (

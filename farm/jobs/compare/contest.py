@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from farm.jobs.evaluate.result import PolicyResult
+from farm.jobs.episodes.result import PolicyResult
 from farm.stats.racing import Race
 from farm.stats.ranking import Pair, all_pairs, best_first, rivals, widest_gaps
 

@@ -10,9 +10,9 @@ from farm.jobs.compare.answer import answer, is_identical, of_contest
 from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.method_sections import method_sections
 from farm.jobs.compare.result import ComparisonResult
-from farm.jobs.evaluate import charts, tables
-from farm.jobs.evaluate.checkpoints import checkpoint_series
-from farm.jobs.evaluate.document import closing_section, episode_sections
+from farm.jobs.episodes import charts, tables
+from farm.jobs.episodes.checkpoints import checkpoint_series
+from farm.jobs.episodes.report import closing_section, episode_sections
 from farm.jobs.job import require_unchanged
 from farm.report.document import (
     Block,

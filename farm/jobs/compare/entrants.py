@@ -8,16 +8,16 @@ from pathlib import Path
 import msgspec
 
 from farm.errors import BadInput
-from farm.inputs.folders import expand_home
+from farm.files import expand_home
 from farm.jobs.compare.finished_runs import FinishedRun
-from farm.jobs.evaluate.environments import places_by_environment
-from farm.jobs.evaluate.planning import names_a_file, plan_subjects
-from farm.jobs.evaluate.settings import Settings
-from farm.jobs.evaluate.subject import Subject
+from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.job import require_unchanged
 from farm.jobs.session import Session
-from farm.policies.finding import find_policies
-from farm.policies.naming import Label, distinct_names
+from farm.policies.checkpoints import find_policies
+from farm.policies.names import Label, distinct_names
+from farm.rollout.planner import names_a_file, plan_subjects
+from farm.rollout.settings import Settings
+from farm.rollout.spec import Subject
 from farm.store.folder import is_run_folder
 
 _FLAGS_FOR_RUNS = ("episodes", "seed", "precision", "failed_return", "imports", "ship")

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from farm.errors import BadInput
-from farm.jobs.evaluate.job import Evaluation, task_name
-from farm.jobs.evaluate.subject import Subject
+from farm.jobs.episodes.job import Evaluation, task_name
 from farm.jobs.job import load_job
+from farm.rollout.spec import Subject
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 from farm.work import FileRef

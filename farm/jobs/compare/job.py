@@ -14,14 +14,14 @@ from farm.jobs.compare.entrants import Entrants
 from farm.jobs.compare.finished_runs import Source, copy_rows
 from farm.jobs.compare.result import ComparisonResult
 from farm.jobs.engine import Engine
-from farm.jobs.evaluate.environments import places_by_environment
-from farm.jobs.evaluate.job import Evaluation, task_name
-from farm.jobs.evaluate.result import PolicyResult
-from farm.jobs.evaluate.settings import DEFAULT_EPISODES, DEFAULT_MOST_FOR_PRECISION
+from farm.jobs.episodes.job import Evaluation, task_name
+from farm.jobs.episodes.plan import places_by_environment
+from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.job import Plan
 from farm.jobs.session import Session
 from farm.report.numbers import number
-from farm.rollout.seeds import HELD_OUT
+from farm.rollout.settings import DEFAULT_EPISODES, DEFAULT_MOST_FOR_PRECISION
+from farm.seeds import HELD_OUT
 from farm.stats.precision import next_look
 from farm.stats.racing import Race, race_level, run_race
 from farm.stats.ranking import corrected_level

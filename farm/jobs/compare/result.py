@@ -7,8 +7,7 @@ from typing import Any
 
 from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.methods import Methods, compare_methods
-from farm.jobs.evaluate.doubts import merge_alike
-from farm.jobs.evaluate.result import EvaluationResult, PolicyResult
+from farm.jobs.episodes.result import EvaluationResult, PolicyResult, merge_alike
 from farm.report.document import Document
 from farm.stats.ranking import Pair
 from farm.store.activity import Activity

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from farm.jobs.evaluate.checkpoints import checkpoint_series
-from farm.jobs.evaluate.result import PolicyResult
+from farm.jobs.episodes.checkpoints import checkpoint_series
+from farm.jobs.episodes.result import PolicyResult
 
 Runs = dict[str, dict[str, list[PolicyResult]]]
 """For each method and environment, one model of each training run."""

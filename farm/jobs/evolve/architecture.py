@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
-from farm.inputs.spaces import Space
 from farm.kernels.network import Activation, Head, Layer, Network
-from farm.rollout.sight import is_image
+from farm.rollout.transforms import is_image
+from farm.spaces import Space
 
 Algorithm = Literal["PPO", "MaskablePPO", "DQN", "SAC", "TD3"]
 

@@ -11,8 +11,7 @@ from farm.envs.spec import EnvTrial
 from farm.errors import BadInput, RunStopped
 from farm.helper import Helper
 from farm.jobs.engine import Engine
-from farm.jobs.evaluate.plan import describe_env
-from farm.jobs.evaluate.subject import Subject
+from farm.jobs.episodes.plan import describe_env
 from farm.jobs.evolve import report  # noqa: F401
 from farm.jobs.evolve.population import (
     MOST_SELECTING,
@@ -32,6 +31,7 @@ from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem
 from farm.jobs.evolve.variation import Breeder, pick_parents
 from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
 from farm.report import numbers
+from farm.rollout.spec import Subject
 from farm.stats import pareto
 from farm.store.columns import Table
 from farm.store.folder import RunFolder

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from farm.jobs.evolve.search import Search, VectorProblem
-from farm.rollout.seeds import HELD_OUT
+from farm.seeds import HELD_OUT
 from farm.stats import pareto
 from farm.stats.moments import Interval, Moments
 from farm.store.columns import Table, decode_columns, encode_columns

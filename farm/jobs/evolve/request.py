@@ -11,15 +11,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from farm.errors import BadInput
-from farm.inputs.folders import expand_home
+from farm.files import expand_home
 from farm.inputs.numbers import real_number, whole_number
 from farm.inputs.references import is_reference
-from farm.inputs.spaces import Space
 from farm.inputs.user_code import shipped_files
 from farm.inputs.yaml_files import parse_yaml
-from farm.jobs.evaluate.planning import names_a_file, plan_subject, plan_subjects
-from farm.jobs.evaluate.settings import Settings
-from farm.jobs.evaluate.subject import Subject
 from farm.jobs.evolve import scores
 from farm.jobs.evolve.architecture import Architecture, read_architecture
 from farm.jobs.evolve.job import MOST_GENERATIONS, Evolution
@@ -36,11 +32,15 @@ from farm.jobs.evolve.search import (
 from farm.jobs.evolve.variation import Breeder
 from farm.jobs.session import Session
 from farm.kernels.network import Network
+from farm.policies.artifact import PolicyArtifact, TrainingConfig
 from farm.policies.cache import keep_file
-from farm.policies.finding import find_policies
-from farm.policies.spec import PolicySpec, Recipe
+from farm.policies.checkpoints import find_policies
 from farm.rollout.fit import check_fit
-from farm.rollout.sight import stacked_shape
+from farm.rollout.planner import names_a_file, plan_subject, plan_subjects
+from farm.rollout.settings import Settings
+from farm.rollout.spec import Subject
+from farm.rollout.transforms import stacked_shape
+from farm.spaces import Space
 from farm.store.columns import decode_columns, encode_columns
 from farm.store.folder import RunFolder, is_run_folder
 from farm.work import FileRef
@@ -230,7 +230,9 @@ def _plan_policies(request: Request, settings: Settings, session: Session) -> di
         )
     _check_size(request, architecture.size, np.float32)
     # The run keeps the weights and statistics themselves, so it does not depend on the files they came from.
-    policy = PolicySpec(name="members", kind="lowered", uses_masks=architecture.algorithm == "MaskablePPO")
+    policy = PolicyArtifact(
+        name="members", kind="lowered", uses_masks=architecture.algorithm == "MaskablePPO"
+    )
     problem = PolicyProblem(
         setup=replace(subject.setup, policy=policy, deterministic=True), architecture=architecture
     )
@@ -351,7 +353,7 @@ def _read_earlier(path: Path) -> EarlierRun:
 
 
 def _from_random(hidden: list[int] | None, settings: Settings, session: Session) -> PolicyOrigin:
-    subject = _plan_env(Recipe(), settings, session)
+    subject = _plan_env(TrainingConfig(), settings, session)
     facts = subject.setup.facts
     masked = facts.has_masks and facts.actions.kind in ("Discrete", "MultiDiscrete")
     architecture = Architecture(
@@ -387,7 +389,7 @@ def _from_run(path: Path, settings: Settings, session: Session) -> PolicyOrigin:
         raise BadInput(f"{path} evolved a function's vectors. Give its function and bounds too.")
     env = problem.setup.env
     architecture = problem.architecture
-    recipe = Recipe(
+    recipe = TrainingConfig(
         env_id=env.id,
         env_args=env.arguments if settings.env in (None, env.id) else {},
         imports=env.imports,
@@ -406,10 +408,10 @@ def _from_run(path: Path, settings: Settings, session: Session) -> PolicyOrigin:
     return PolicyOrigin(subject, architecture, earlier.genomes, scales, scalings)
 
 
-def _plan_env(recipe: Recipe, settings: Settings, session: Session) -> Subject:
+def _plan_env(recipe: TrainingConfig, settings: Settings, session: Session) -> Subject:
     if settings.normalize:
         raise BadInput("--normalize gives the statistics of a trained policy. Name it with --start-from.")
-    subject = plan_subject(PolicySpec(name="members", kind="random"), recipe, settings, session)
+    subject = plan_subject(PolicyArtifact(name="members", kind="random"), recipe, settings, session)
     setup = replace(subject.setup, frame_stack=settings.frame_stack or recipe.frame_stack)
     return replace(subject, setup=setup)
 

@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.global_generators import seed_global_generators
+from farm.envs.backends.classic.fused import FusedLoop
+from farm.envs.outcomes import FAILED, STATUS_NAMES, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import describe_failure
 from farm.inputs.references import import_module, resolve_reference
-from farm.inputs.spaces import Observations
 from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem, names_a_function
 from farm.jobs.evolve.variation import Breeder
 from farm.kernels.network import load_scalings
 from farm.policies.actor import UnusableOutputs
-from farm.policies.lowered import LoweredActor
-from farm.rollout.fused import FusedLoop
+from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import UNUSABLE_OUTPUT, EpisodeLoop
-from farm.rollout.outcomes import FAILED, STATUS_NAMES, Outcomes
 from farm.rollout.runner import slot_count, warm_slots
-from farm.rollout.seeds import episode_seeds
-from farm.rollout.sight import Sight
+from farm.rollout.transforms import ObservationPipeline
+from farm.seeds import episode_seeds, seed_global_generators
+from farm.spaces import Observations
 from farm.stats.moments import Moments
 from farm.work import Batch, Columns, Rows, read_payload
 
@@ -146,7 +145,7 @@ class PolicyPlayer:
         else:
             self._actor = PopulationActor(problem)
             count = self.slots().count
-            self._sight = Sight(
+            self._sight = ObservationPipeline(
                 setup.facts.observations, count, scalings, setup.frame_stack, architecture.observations
             )
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from farm.errors import BadInput
+from farm.files import write_whole
 from farm.helper import Helper
-from farm.inputs.folders import write_whole
 from farm.jobs.evolve.job import Evolution
 from farm.jobs.evolve.population import Population, read_front
 from farm.jobs.evolve.search import PolicyProblem
 from farm.jobs.job import load_job, require_unchanged
 from farm.report.document import Block, Caution, Code, Document, Section, Text
 from farm.report.numbers import count
-from farm.rollout.setup import EpisodeSetup
+from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder
 
 _MOST_NAMED = 10
@@ -139,7 +139,7 @@ def _write(path: Path, content: bytes) -> None:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another place with --to.") from error
 
 
-def _env_flags(setup: EpisodeSetup) -> Iterator[str]:
+def _env_flags(setup: RolloutSpec) -> Iterator[str]:
     env = setup.env
     yield from ("--env", env.id)
     for key, value in env.arguments.items():

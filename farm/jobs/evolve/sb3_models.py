@@ -15,11 +15,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from farm.errors import RunStopped
-from farm.inputs.spaces import Space
 from farm.jobs.evolve.architecture import Architecture, read_architecture
 from farm.kernels.network import load_scalings
 from farm.policies.sb3.loading import load_model
 from farm.policies.sb3.lowering import ACTIVATIONS, lower
+from farm.spaces import Space
 
 _ALGORITHMS: dict[str, Any] = {"PPO": PPO, "MaskablePPO": MaskablePPO, "DQN": DQN, "SAC": SAC, "TD3": TD3}
 _ACTING_MODULES = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from farm.envs.global_generators import seed_global_generators
+from farm.envs.outcomes import SUMMED
 from farm.envs.spec import EnvTrial
 from farm.errors import BadInput, describe_failure
 from farm.helper import Helper
@@ -23,7 +23,7 @@ from farm.jobs.evolve.search import (
     names_a_function,
     unknown_score,
 )
-from farm.rollout.outcomes import SUMMED
+from farm.seeds import seed_global_generators
 from farm.work import FileRef, unwatched_pulse
 
 PROBED_MEMBERS = 10

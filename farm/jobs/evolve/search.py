@@ -6,12 +6,12 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from farm.envs.classic.catalogue import CATALOGUE
+from farm.envs.backends.classic import CATALOGUE
+from farm.envs.outcomes import SUMMED
 from farm.errors import BadInput, did_you_mean
 from farm.inputs.references import is_reference
 from farm.jobs.evolve.architecture import Architecture
-from farm.rollout.outcomes import SUMMED
-from farm.rollout.setup import EpisodeSetup
+from farm.rollout.spec import RolloutSpec
 
 MOST_GOALS = 32
 _DIRECTIONS = {"maximize": "maximize", "maximise": "maximize", "minimize": "minimize", "minimise": "minimize"}
@@ -94,7 +94,7 @@ def names_a_function(score: str) -> bool:
 
 
 class PolicyProblem(msgspec.Struct, frozen=True, kw_only=True, tag="policy"):
-    setup: EpisodeSetup
+    setup: RolloutSpec
     """Its metrics are the info keys that the scores need."""
     architecture: Architecture = msgspec.field(name="blueprint")
     """Runs store it under this name."""

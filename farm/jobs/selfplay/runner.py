@@ -11,7 +11,7 @@ from farm.games.policy import MlpPolicy
 from farm.games.ppo import Learner
 from farm.games.trainer import GameRunner, Trainer, run_segment
 from farm.jobs.selfplay.job import SelfPlaySetup
-from farm.rollout.seeds import episode_seeds
+from farm.seeds import episode_seeds
 from farm.work import Batch, Columns, read_payload
 
 

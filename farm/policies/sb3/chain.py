@@ -19,9 +19,9 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from farm.inputs.spaces import Space
 from farm.kernels.network import Head, Layer
 from farm.policies.sb3.loading import LoadedModel, is_stock
+from farm.spaces import Space
 
 _ACTING_METHODS = (
     "predict",

@@ -10,7 +10,6 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from farm.inputs.spaces import Observations, Space
 from farm.kernels.network import Activation, Layer, Network
 from farm.policies.sb3.chain import (
     Chain,
@@ -23,6 +22,7 @@ from farm.policies.sb3.chain import (
 )
 from farm.policies.sb3.checking import check_outputs, probe_observations
 from farm.policies.sb3.loading import LoadedModel
+from farm.spaces import Observations, Space
 
 ACTIVATIONS: dict[type, Activation] = {
     nn.ReLU: "relu",

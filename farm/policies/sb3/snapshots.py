@@ -19,13 +19,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, unwrap_vec_wrapper
 
 from farm.errors import BadInput
-from farm.inputs.folders import write_whole
+from farm.files import write_whole
 from farm.policies import archive, cache
-from farm.policies.finding import FoundPolicy
-from farm.policies.sb3.describing import prepare_model
+from farm.policies.artifact import TrainingConfig
+from farm.policies.checkpoints import FoundPolicy
 from farm.policies.sb3.loading import SYSTEM, is_stock, load_model
-from farm.policies.spec import Recipe
-from farm.policies.statistics_files import StatisticsChoice, given_statistics, missing_statistics
+from farm.policies.sb3.reader import prepare_model
+from farm.policies.vec_normalize import StatisticsChoice, given_statistics, missing_statistics
 from farm.work import FileRef
 
 
@@ -47,7 +47,9 @@ def take_snapshot(model: Any, folder: Path, name: str, vec_normalize: Any) -> Fo
     with torch.random.fork_rng(devices=[]):
         prepared = prepare_model(load_model(content, Path(name)), content, Path(name))
     cache.remember(FileRef.of(path), prepared)
-    return FoundPolicy(name, path, StatisticsChoice(statistics), Recipe(frame_stack=_frame_stack(model)))
+    return FoundPolicy(
+        name, path, StatisticsChoice(statistics), TrainingConfig(frame_stack=_frame_stack(model))
+    )
 
 
 def _policy_of(model: Any) -> BasePolicy:

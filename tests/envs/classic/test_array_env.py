@@ -5,8 +5,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from farm.envs.classic.array_env import ClassicEnv
-from farm.envs.classic.catalogue import CATALOGUE, implements
+from farm.envs.backends.classic import CATALOGUE, implements
+from farm.envs.backends.classic.array_env import ClassicEnv
 
 VARIANTS = [
     *((env_id, {}) for env_id in CATALOGUE),
@@ -95,5 +95,5 @@ def test_anything_else_is_left_to_gymnasium(env_id, arguments):
 
 
 def test_the_catalogue_is_light():
-    script = "import sys, farm.envs.classic.catalogue; print(*{'llvmlite', 'gymnasium'} & set(sys.modules))"
+    script = "import sys, farm.envs.backends.classic; print(*{'llvmlite', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -2,7 +2,7 @@ import pytest
 
 import farm as api
 from farm.jobs.job import load_job
-from farm.rollout.seeds import HELD_OUT
+from farm.seeds import HELD_OUT
 from farm.store.folder import RunFolder
 from farm.work import Rows
 from tests.commands import export, exported_rows, farm, farm_json

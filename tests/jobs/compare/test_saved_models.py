@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from farm.jobs.analyze.logs import find_trials
-from farm.policies.sb3.describing import prepare_file
+from farm.policies.sb3.reader import prepare_file
 from farm.work import FileRef
 from tests.jobs.compare.games import BANDIT, Bandit
 

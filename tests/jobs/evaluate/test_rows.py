@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import farm
-from farm.rollout.outcomes import Outcomes
+from farm.envs.outcomes import Outcomes
 from tests.commands import DEMO_POLICY, export, exported_rows, farm_json
 from tests.sample_envs import Walk, plain_return
 

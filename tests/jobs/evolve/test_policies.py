@@ -12,9 +12,9 @@ from farm.jobs.evolve.runner import PolicyPlayer
 from farm.jobs.evolve.saving import save_members
 from farm.jobs.evolve.sb3_models import pack_model
 from farm.jobs.evolve.variation import Breeder
-from farm.policies.sb3.describing import prepare_file
+from farm.policies.sb3.reader import prepare_file
 from farm.report.document import Code
-from farm.rollout.seeds import HELD_OUT, episode_seeds
+from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder
 from farm.work import FileRef, unwatched_pulse
 from tests.commands import ROOT, exported_rows, farm_json

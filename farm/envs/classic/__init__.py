@@ -1,1 +1,0 @@
-"""Gymnasium's classic-control environments as compiled vector code."""

@@ -1,0 +1,181 @@
+"""The evaluation job."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+from farm.errors import BadInput, RunStopped
+from farm.helper import Helper
+from farm.inputs.user_code import shipped_files
+from farm.jobs.engine import Engine
+from farm.jobs.episodes.plan import describe_plan
+from farm.jobs.episodes.result import EvaluationResult, PolicyResult
+from farm.jobs.episodes.rows import Episodes, export_episodes, read_episodes
+from farm.jobs.job import Export, Job, Plan, Result, require_unchanged, roots_of
+from farm.jobs.session import Session
+from farm.rollout.planner import Policy, plan_subjects
+from farm.rollout.settings import Settings
+from farm.rollout.spec import Subject
+from farm.seeds import MOST_EPISODES
+from farm.stats.precision import next_look
+from farm.store.activity import Activity
+from farm.store.folder import RunFolder
+from farm.work import FileRef, Rows, Task
+
+_HOPELESS_FAILURES = 50
+
+
+class Evaluation(Job, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "eval"
+    preload: ClassVar[tuple[str, ...]] = ("farm.rollout.runner",)
+    size: ClassVar[str | None] = "episodes"
+
+    subjects: list[Subject]
+    episodes: int
+    """For each subject. With a precision, the most."""
+    seed: int
+    precision: float | None = None
+    failed_return: float | None = None
+    shipped: dict[str, FileRef] = {}
+    kept: list[FileRef] = []
+
+    @classmethod
+    def of(
+        cls, policies: Sequence[Policy], settings: Settings, session: Session, kept: Sequence[FileRef] = ()
+    ) -> Self:
+        return cls(
+            shipped=shipped_files(settings.ship),
+            subjects=plan_subjects(policies, settings, session),
+            episodes=settings.total,
+            seed=settings.seed,
+            precision=settings.precision,
+            failed_return=settings.failed_return,
+            kept=list(kept),
+        )
+
+    def wanted(self, run: RunFolder) -> list[list[range]]:
+        """The episodes that each subject should have, as far as the stored rows decide it.
+
+        The job is finished when all of these are stored. Results and the export hold no others.
+        """
+        if not self.precision:
+            return [[range(self.episodes)] for _ in self.subjects]
+        return [[range(self._episodes_for_precision(run, index))] for index in range(len(self.subjects))]
+
+    def read(self, run: RunFolder, index: int, wanted: Sequence[range]) -> Episodes:
+        """The stored ones among these episodes of a subject."""
+        return read_episodes(
+            run, task_name(index), self.subjects[index], wanted, self.seed, self.failed_return
+        )
+
+    def is_stored(self, run: RunFolder, index: int, episodes: range) -> bool:
+        return not run.results.missing(task_name(index), episodes.start, episodes.stop)
+
+    def playing(self) -> list[int]:
+        """The subjects that may have episodes to run. No other needs its files."""
+        return list(range(len(self.subjects)))
+
+    def plan(self) -> Plan:
+        return describe_plan(self.subjects, self.episodes, self.seed, self.precision)
+
+    def drive(self, engine: Engine) -> None:
+        subjects = {index: self.subjects[index].located(engine.run) for index in self.playing()}
+        tasks = {
+            index: subject.task(task_name(index), self.seed, engine.helper, self.shipped)
+            for index, subject in subjects.items()
+        }
+        engine.helper.close()
+        engine.progress.noun = "episode"
+        watch = _Watch(self, engine, tasks)
+        asked: dict[tuple[str, int], int] = {}
+        while requests := list(self._new_requests(engine.run, tasks, asked)):
+            for task, start, stop in requests:
+                engine.request(task, start, stop)
+            engine.wait(watch)
+
+    def result(self, run: RunFolder) -> Result:
+        return self.evaluated(run)
+
+    def evaluated(self, run: RunFolder) -> EvaluationResult:
+        results = [
+            PolicyResult(self.subjects[index], self.read(run, index, wanted), self.precision)
+            for index, wanted in enumerate(self.wanted(run))
+        ]
+        return EvaluationResult(run.path, results, self.seed, Activity.load(run.results))
+
+    def export(self, run: RunFolder) -> Export:
+        wanted = self.wanted(run)
+        return export_episodes(self.subjects, wanted, lambda index, part: self.read(run, index, [part]))
+
+    def resized(self, total: int) -> Self:
+        if total > MOST_EPISODES:
+            raise BadInput(f"A run holds at most {MOST_EPISODES:,} episodes of a policy, not {total:,}.")
+        return super().resized(total)
+
+    def verify(self, run: RunFolder, helper: Helper) -> None:
+        subjects = [self.subjects[index].located(run) for index in self.playing()]
+        require_unchanged(file for each in subjects for file in (*each.inputs(), *each.code.values()))
+        require_unchanged(self.shipped.values())
+        for subject in subjects:
+            subject.files(helper)
+
+    def kept_files(self) -> list[FileRef]:
+        return self.kept
+
+    def import_roots(self) -> list[Path]:
+        return roots_of({path: file for subject in self.subjects for path, file in subject.code.items()})
+
+    def _new_requests(
+        self, run: RunFolder, tasks: dict[int, Task], asked: dict[tuple[str, int], int]
+    ) -> Iterator[tuple[Task, int, int]]:
+        """What `wanted` has added since it was last asked, rounded up to whole groups."""
+        wanted = self.wanted(run)
+        for index, task in tasks.items():
+            for episodes in wanted[index]:
+                start = asked.get((task.name, episodes.start), episodes.start // task.grain * task.grain)
+                stop = math.ceil(episodes.stop / task.grain) * task.grain
+                if start < stop:
+                    asked[task.name, episodes.start] = stop
+                    yield task, start, stop
+
+    def _episodes_for_precision(self, run: RunFolder, index: int) -> int:
+        assert self.precision
+        count, scores = 0, np.zeros(0)
+        while look := next_look(scores, self.precision, self.episodes):
+            count = look
+            if not self.is_stored(run, index, range(count)):
+                break
+            scores = self.read(run, index, [range(count)]).returns
+        return count
+
+
+def task_name(index: int) -> str:
+    return f"policy/{index}"
+
+
+class _Watch:
+    """Counts steps, and stops a run in which nothing but failures arrive."""
+
+    def __init__(self, job: Evaluation, engine: Engine, tasks: dict[int, Task]) -> None:
+        self._engine = engine
+        self._names = {task.name: job.subjects[index].name for index, task in tasks.items()}
+        results = engine.run.results
+        failed_before = sum(count for _, _, count, _ in results.failure_counts())
+        self._hopeful = job.failed_return is not None or sum(results.units_by_host().values()) > failed_before
+        self._failed = 0
+
+    def __call__(self, task: Task, rows: Rows) -> None:
+        self._engine.progress.steps += int(np.sum(rows.columns.get("length", 0)))
+        self._failed += len(rows.failures)
+        self._hopeful |= len(rows.failures) < rows.stop - rows.start
+        if self._failed >= _HOPELESS_FAILURES and not self._hopeful:
+            # The cause may lie outside the run, such as a missing file, so a resume tries these again.
+            for name in self._names:
+                self._engine.run.results.discard(name)
+            raise RunStopped(
+                f"Every episode so far has failed, so the run stops. Episode {min(rows.failures)} of "
+                f"{self._names[task.name]}:\n{rows.failures[min(rows.failures)]}"
+            )

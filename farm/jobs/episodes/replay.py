@@ -1,0 +1,140 @@
+"""One episode again, in this process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from farm.envs.outcomes import STATUS_NAMES
+from farm.errors import BadInput, did_you_mean
+from farm.helper import Helper
+from farm.jobs.episodes.job import Evaluation
+from farm.jobs.job import load_job, require_unchanged
+from farm.jobs.resuming import enter_run
+from farm.report.document import Block, Caution, Cell, Code, Document, Section, Table
+from farm.rollout.runner import open_runner
+from farm.rollout.spec import Subject
+from farm.store.folder import RunFolder
+from farm.work import Batch, Rows
+
+
+@dataclass(frozen=True)
+class Row:
+    total: float | None
+    length: int
+    status: str
+
+    @classmethod
+    def of(cls, returns: Any, lengths: Any, status: Any, row: int) -> "Row":
+        name = STATUS_NAMES[status[row]]
+        return cls(None if name == "failed" else float(returns[row]), int(lengths[row]), name)
+
+    @classmethod
+    def within(cls, rows: Rows, episode: int) -> "Row":
+        columns = rows.columns
+        return cls.of(columns["return"], columns["length"], columns["status"], episode - rows.start)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"return": self.total, "length": self.length, "status": self.status}
+
+
+@dataclass(frozen=True)
+class Replay:
+    subject: Subject
+    episode: int
+    seed: int
+    stored: Row
+    replayed: Row
+    failure: str | None
+    video: Path | None
+    filmed: Row | None
+
+    @property
+    def clean(self) -> bool:
+        return self.stored == self.replayed
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "policy": self.subject.name,
+            "episode": self.episode,
+            "seed": self.seed,
+            **self.replayed.to_json(),
+            "stored": self.stored.to_json(),
+            "matches": self.clean,
+            **({"filmed": self.filmed.to_json()} if self.filmed else {}),
+        }
+
+    def document(self) -> Document:
+        verdict = "matches" if self.clean else "does not match"
+        answer = f"Episode {self.episode} of {self.subject.name} (seed {self.seed}) {verdict} its row."
+        rows: list[list[Cell]] = [
+            [name, repr(row.total), row.length, row.status]
+            for name, row in (("stored", self.stored), ("replayed", self.replayed), ("filmed", self.filmed))
+            if row
+        ]
+        blocks: list[Block] = [Table("", ["", "return", "length", "status"], rows)]
+        blocks += [Code(self.failure)] if self.failure else []
+        if not self.clean:
+            blocks.append(
+                Caution(
+                    "The environment is not reproducible, or this machine's processor or libraries differ "
+                    "from those that made the row."
+                )
+            )
+        elif self.filmed not in (None, self.stored):
+            blocks.append(
+                Caution(
+                    "The filmed episode has the same seed but another result. Drawing changes the "
+                    "environment, or Gymnasium, which stands in for a compiled one, rounds differently."
+                )
+            )
+        return Document(
+            "Replay",
+            answer + (f" The video is in {self.video}." if self.video else ""),
+            [Section("", blocks)],
+        )
+
+
+def replay(run: RunFolder, policy: str | None, episode: int, video: Path | None) -> Replay:
+    job = load_job(run)
+    if not isinstance(job, Evaluation):
+        raise BadInput(
+            f"{run.path} is a {job.kind} run. Only the episodes of eval and compare can be replayed."
+        )
+    enter_run(job, run)
+    index = _index_of([subject.name for subject in job.subjects], policy)
+    wanted = job.wanted(run)[index]
+    if not any(episode in part for part in wanted) or not job.is_stored(
+        run, index, range(episode, episode + 1)
+    ):
+        numbers = " and ".join(f"{part.start} to {part.stop - 1}" for part in wanted)
+        raise BadInput(f"The run has no row for episode {episode}. When finished it has episodes {numbers}.")
+    rows = job.read(run, index, [range(episode, episode + 1)])
+    subject = job.subjects[index].located(run)
+    require_unchanged(subject.inputs())
+    with Helper() as helper:
+        files = {key: Path(file.path) for key, file in subject.files(helper).items()}
+    start = episode - episode % subject.setup.group
+    batch = Batch(start, start + subject.setup.group)
+    filmed = None
+    if video:
+        from farm.rollout.video import film
+
+        filmed = Row.within(film(subject.setup, job.seed, files, episode, video), episode)
+    again = open_runner(subject.setup, job.seed, files).run(batch)
+    stored, replayed = Row.of(rows.returns, rows.lengths, rows.status, 0), Row.within(again, episode)
+    failure = again.failures.get(episode)
+    return Replay(subject, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed)
+
+
+def _index_of(names: Sequence[str], policy: str | None) -> int:
+    if policy is None and len(names) == 1:
+        return 0
+    if policy not in names:
+        cause = (
+            f"has no policy {policy!r}.{did_you_mean(policy, names)}"
+            if policy
+            else f"has {len(names)} policies."
+        )
+        raise BadInput(f"The run {cause} Name one with --policy, such as --policy {names[0]}")
+    return names.index(policy)

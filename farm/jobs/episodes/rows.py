@@ -1,0 +1,114 @@
+"""One policy's stored rows, in episode order, and their export."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from farm.envs.outcomes import FAILED, STATUS_NAMES, SUCCESS, metric_column, slice_column
+from farm.jobs.job import Export
+from farm.rollout.spec import Subject
+from farm.seeds import seeds_of
+from farm.store.columns import Table
+from farm.store.folder import RunFolder
+from farm.work import Column
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    run_seed: int
+    wanted: int
+    """How many there are once the run is finished."""
+    numbers: np.ndarray
+    returns: np.ndarray
+    """NaN for a failed episode, unless the run gives those a score."""
+    lengths: np.ndarray
+    status: np.ndarray
+    metrics: dict[str, np.ndarray]
+    """NaN where an episode gave none. `is_success` is here if it was asked for or any episode gave it."""
+    slices: dict[str, list[str]]
+    failures: dict[int, str]
+    """By episode number."""
+
+    def seeds(self, rows: Any = slice(None)) -> np.ndarray:
+        return seeds_of(self.run_seed, self.numbers[rows])
+
+    def scores(self) -> np.ndarray:
+        """The returns that statistics use."""
+        return self.returns[~np.isnan(self.returns)] if self.failures else self.returns
+
+
+def read_episodes(
+    run: RunFolder,
+    task: str,
+    subject: Subject,
+    wanted: Sequence[range],
+    seed: int,
+    failed_return: float | None,
+) -> Episodes:
+    tables = [run.results.read(task, part.start, part.stop) for part in wanted or [range(0)]]
+    numbers = _join(tables, [np.arange(t.start, t.start + len(t.stored), dtype=np.int32) for t in tables])
+    returns, lengths, status = (
+        _join(tables, [table.array(name, blank) for table in tables])
+        for name, blank in (("return", np.nan), ("length", 0), ("status", FAILED))
+    )
+    failures = {unit: reason for table in tables for unit, reason in table.failures.items()}
+    failed = np.searchsorted(numbers, list(failures))
+    status[failed], returns[failed] = FAILED, np.nan if failed_return is None else failed_return
+    setup = subject.setup
+    found = [SUCCESS] if any(metric_column(SUCCESS) in table.columns for table in tables) else []
+    metrics = {
+        key: _join(tables, [t.array(metric_column(key)) for t in tables]) for key in setup.metrics + found
+    }
+    metrics = {key: v for key, v in metrics.items() if key in setup.metrics or not np.isnan(v).all()}
+    slices = {key: [label for t in tables for label in _labels(t, slice_column(key))] for key in setup.slices}
+    return Episodes(seed, sum(map(len, wanted)), numbers, returns, lengths, status, metrics, slices, failures)
+
+
+def _join(tables: list[Table], columns: list[np.ndarray]) -> np.ndarray:
+    """The stored rows. A finished run's column is passed on without a copy."""
+    parts = [c if table.stored.all() else c[table.stored] for table, c in zip(tables, columns, strict=True)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _labels(table: Table, name: str) -> list[str]:
+    column: Any = table.columns.get(name) or [""] * len(table.stored)
+    return [column[row] for row in np.flatnonzero(table.stored).tolist()]
+
+
+_FIRST_COLUMNS = ("policy", "episode", "seed", "return", "length", "status")
+_CHUNK = 65_536
+
+
+def export_episodes(
+    subjects: Sequence[Subject], wanted: Sequence[Sequence[range]], read: Callable[[int, range], Episodes]
+) -> Export:
+    def parts() -> Iterator[tuple[str, Episodes]]:
+        for index, ranges in enumerate(wanted):
+            for episodes in ranges:
+                for low in range(0, len(episodes), _CHUNK):
+                    yield subjects[index].name, read(index, episodes[low : low + _CHUNK])
+
+    metrics = list(dict.fromkeys(key for subject in subjects for key in subject.setup.metrics))
+    slices = list(dict.fromkeys(key for subject in subjects for key in subject.setup.slices))
+    if SUCCESS not in metrics and any(SUCCESS in part.metrics for _, part in parts()):
+        metrics.append(SUCCESS)
+    header = list(_FIRST_COLUMNS)
+    for prefix, keys in (("metric", metrics), ("by", slices)):
+        header += [f"{prefix}:{key}" if key in header else key for key in keys]
+    return Export(header, (_columns(name, part, metrics, slices) for name, part in parts()))
+
+
+def _columns(name: str, part: Episodes, metrics: list[str], slices: list[str]) -> list[Column]:
+    count = len(part.numbers)
+    return [
+        [name] * count,
+        part.numbers,
+        part.seeds(),
+        part.returns,
+        part.lengths,
+        [STATUS_NAMES[status] for status in part.status.tolist()],
+        *(part.metrics.get(key, np.full(count, np.nan)) for key in metrics),
+        *(part.slices.get(key, [""] * count) for key in slices),
+    ]

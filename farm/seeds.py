@@ -1,0 +1,43 @@
+"""Episode seeds, and the global generators that careless code draws from."""
+
+import random
+import sys
+
+import numpy as np
+
+from farm.errors import BadInput
+
+SEED_COUNT = 2**31
+MOST_EPISODES = 2**28
+HELD_OUT = MOST_EPISODES
+"""Episodes from this number up are kept for scoring whatever the lower ones selected."""
+
+_GOLDEN_STEP = 1_327_217_885
+
+
+def check_seed(run_seed: int) -> None:
+    if not 0 <= run_seed < SEED_COUNT:
+        raise BadInput(f"--seed must be from 0 to {SEED_COUNT - 1:,}, not {run_seed:,}.")
+
+
+def episode_seeds(run_seed: int, start: int, stop: int) -> np.ndarray:
+    return seeds_of(run_seed, np.arange(start, stop))
+
+
+def seeds_of(run_seed: int, episodes: np.ndarray) -> np.ndarray:
+    """The int64 seeds of the episodes with these numbers.
+
+    Each run counts up from its own offset. Steps of the golden ratio spread the offsets as evenly as any can:
+    runs 0 and 1 are 820 million apart, and runs 0 to 99 at least 10 million. Run 0 does not start at 0,
+    since small seeds are those that policies were trained on.
+    """
+    offset = (run_seed + 1) * _GOLDEN_STEP % SEED_COUNT
+    return (offset + episodes.astype(np.int64)) % SEED_COUNT
+
+
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    # Code that has not imported torch draws nothing from it, and the import takes seconds.
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
