@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 MOVED: dict[str, tuple[str, ...]] = {
+    "farm.envs.protocol": ("farm.envs.slots",),
     "farm.envs.moderation": ("farm.domains.moderation",),
     "farm.envs.moderation.array_env": ("farm.domains.moderation.env",),
     "farm.envs.moderation.dataset": ("farm.domains.moderation.dataset",),

@@ -2,10 +2,13 @@
 
 import random
 import sys
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from farm.errors import BadInput
+
+# `farm --help` needs the limits below, and NumPy is slow to import.
+if TYPE_CHECKING:
+    import numpy as np
 
 SEED_COUNT = 2**31
 MOST_EPISODES = 2**28
@@ -20,11 +23,13 @@ def check_seed(run_seed: int) -> None:
         raise BadInput(f"--seed must be from 0 to {SEED_COUNT - 1:,}, not {run_seed:,}.")
 
 
-def episode_seeds(run_seed: int, start: int, stop: int) -> np.ndarray:
+def episode_seeds(run_seed: int, start: int, stop: int) -> "np.ndarray":
+    import numpy as np
+
     return seeds_of(run_seed, np.arange(start, stop))
 
 
-def seeds_of(run_seed: int, episodes: np.ndarray) -> np.ndarray:
+def seeds_of(run_seed: int, episodes: "np.ndarray") -> "np.ndarray":
     """The int64 seeds of the episodes with these numbers.
 
     Each run counts up from its own offset. Steps of the golden ratio spread the offsets as evenly as any can:
@@ -32,10 +37,12 @@ def seeds_of(run_seed: int, episodes: np.ndarray) -> np.ndarray:
     since small seeds are those that policies were trained on.
     """
     offset = (run_seed + 1) * _GOLDEN_STEP % SEED_COUNT
-    return (offset + episodes.astype(np.int64)) % SEED_COUNT
+    return (offset + episodes.astype("int64")) % SEED_COUNT
 
 
 def seed_global_generators(seed: int) -> None:
+    import numpy as np
+
     random.seed(seed)
     np.random.seed(seed)
     # Code that has not imported torch draws nothing from it, and the import takes seconds.

@@ -12,19 +12,19 @@ import numpy as np
 from benchmarks.peers.figures import Comparison, Figure, Row
 from benchmarks.peers.meter import PARTS
 from benchmarks.timing import figure
+from farm.envs.backends.python import GymnasiumBackend
 from farm.helper import Helper
 from farm.kernels.network import Network
 from farm.policies.checkpoints import find_policies
-from farm.policies.preparing import policy_files, prepare_policy
 from farm.policies.runtimes.native import LoweredActor
-from farm.rollout.runner import GYMNASIUM_SLOTS
+from farm.policies.sources import policy_files, prepare_policy
 
 AGENTS = {"SAC": "sac/HalfCheetah-v3_1", "DQN": "dqn/MountainCar-v0_1", "QR-DQN": "qrdqn/Acrobot-v1_1"}
 
 
 def compare(name: str, network: Network, peak: float) -> Comparison:
     """farm's whole `act`, against the bare matrix products in whichever memory layout is quicker."""
-    rows = np.arange(GYMNASIUM_SLOTS)
+    rows = np.arange(GymnasiumBackend.slots)
     observations = np.random.default_rng(0).standard_normal(
         (len(rows), *network.observations.shape), np.float32
     )

@@ -22,7 +22,7 @@ from farm.files import write_whole
 from farm.inputs.numbers import whole_number
 from farm.jobs.episodes.result import PolicyResult
 from farm.policies.checkpoints import FoundPolicy
-from farm.policies.preparing import snapshot_model
+from farm.policies.sb3.snapshots import snapshot_model
 from farm.report.numbers import estimate
 from farm.report.progress import Display
 
@@ -168,7 +168,7 @@ class EvalCallback(EventCallback):
     def _take(self, pending: _Pending) -> bool:
         result = pending.result.result()
         self.last_mean_reward = float(scored_returns(result).mean())
-        self._warn_once(result.subject.warnings)
+        self._warn_once(result.spec.warnings)
         self._last_warnings = result.warnings
         self._record(pending.timesteps, result)
         go_on = True

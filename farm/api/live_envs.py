@@ -146,7 +146,8 @@ def _is_known(env_id: str, imports: list[str], session: Session) -> bool:
         return False
     try:
         return (
-            session.survey.of(EnvSpec(id=env_id, imports=imports)).facts.time_limit == spec.max_episode_steps
+            session.planner.infos.get(EnvSpec(id=env_id, imports=imports)).time_limit
+            == spec.max_episode_steps
         )
     except BadInput:
         return False

@@ -26,7 +26,7 @@ def command(episodes: int, seed: int, **flags: Any) -> int:
     """
 
     def prepare(session: Any) -> Any:
-        from farm.jobs.episodes.job import Evaluation
+        from farm.jobs.evaluate import Evaluation
         from farm.rollout.settings import Settings
 
         settings = Settings(

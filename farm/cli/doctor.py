@@ -42,7 +42,7 @@ def command(policies: tuple[str, ...], wait: float, **flags: Any) -> int:
     settings = read_settings(flags)
     with open_session(flags, EPISODE_MODULES) as session:
         from farm.jobs.doctor import Checkup
-        from farm.jobs.episodes.job import Evaluation
+        from farm.jobs.evaluate import Evaluation
 
         checkup = Checkup(session, Evaluation.of(policies, settings, session), wait)
     return show(checkup, flags["as_json"])

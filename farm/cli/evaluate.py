@@ -25,7 +25,7 @@ def command(policies: tuple[str, ...], **flags: Any) -> int:
     settings = read_settings(flags)
 
     def prepare(session: Any) -> Any:
-        from farm.jobs.episodes.job import Evaluation
+        from farm.jobs.evaluate import Evaluation
 
         return Evaluation.of(policies, settings, session)
 

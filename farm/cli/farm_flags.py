@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from farm.cli.config import config_option, stacked
-from farm.cli.values import FILE, FOLDER, TEXT, TEXT_OR_MAPPING, WHOLE, OneOf
+from farm.cli.values import FILE, FOLDER, TEXT, TEXT_OR_MAPPING, WHOLE, OneOf, flags_of
+from farm.rollout.settings import Settings
 
 if TYPE_CHECKING:
     from farm.cluster.options import ClusterOptions
@@ -49,25 +50,8 @@ farm_flags = stacked(
     click.option("--strict", is_flag=True, help="Turn away a host whose canary episodes differ."),
 )
 
-code_flags = stacked(
-    click.option(
-        "--import",
-        "imports",
-        type=TEXT,
-        metavar="MODULE",
-        multiple=True,
-        help="Import this first, everywhere, to register environments. Repeats.",
-    ),
-    click.option(
-        "--ship",
-        type=FILE,
-        metavar="PATH",
-        multiple=True,
-        help="Also send this package or asset folder to remote hosts. Repeats.",
-    ),
-)
-
-seed_flag = click.option("--seed", type=WHOLE, default=0, show_default=True, help="The run's seed.")
+code_flags = stacked(*flags_of(Settings, "code"))
+seed_flag = stacked(*flags_of(Settings, "seed"))
 
 run_flags = stacked(
     click.option("--out", type=FOLDER, help="The run folder. [default: a new one under runs/]"),

@@ -9,6 +9,7 @@ from click.shell_completion import CompletionItem
 
 from farm.errors import BadInput
 from farm.inputs.numbers import real_number, whole_number
+from farm.inputs.options import options_of
 from farm.inputs.references import is_reference
 
 
@@ -102,3 +103,33 @@ FILE = PathValue("FILE", _path)
 FOLDER = PathValue("DIR", _path)
 POLICY = PathValue("POLICY", _text, lambda text: text == "random" or is_reference(text))
 FILE_OR_NONE = PathValue("FILE|none", _text, lambda text: text.lower() == "none")
+
+
+_TYPES = {
+    "whole": WHOLE,
+    "real": REAL,
+    "text": TEXT,
+    "path": FILE,
+    "settings": SETTING,
+    "wrapper": TEXT_OR_MAPPING,
+    "statistics": FILE_OR_NONE,
+}
+
+
+def flags_of(declaring: Any, *groups: str) -> list[Callable[[Any], Any]]:
+    """The flags for the options of these groups that a dataclass declares."""
+    flags = []
+    for name, declared in options_of(declaring).items():
+        if declared.group not in groups:
+            continue
+        details: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar}
+        if declared.kind == "switch":
+            details["is_flag"] = True
+        else:
+            details["type"] = OneOf(*declared.words) if declared.words else _TYPES[declared.kind]
+        if declared.repeats or declared.kind == "settings":
+            details["multiple"] = True
+        else:
+            details["default"] = getattr(declaring, name)
+        flags.append(click.option(declared.flag, name, **details))
+    return flags

@@ -1,6 +1,6 @@
 """Finds out whether an environment repeats itself, by playing a few episodes more than once.
 
-Actions are random, so one trial serves every policy. This runs in the helper process.
+Actions are random, so one check serves every policy. This runs in the helper process.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ import numpy as np
 
 from farm.envs.gymnasium_slots import open_slots
 from farm.envs.slots import Slots
-from farm.envs.spec import EnvSpec, EnvTrial, Flaw
+from farm.envs.spec import EnvInfo, EnvSpec, Flaw
 from farm.errors import BadInput
 from farm.seeds import seed_global_generators
 
@@ -85,12 +85,14 @@ class _Episode:
                 self._trace.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
 
 
-def try_env(spec: EnvSpec, max_steps: int) -> EnvTrial:
+def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
+    """The info, with what episodes of random actions show."""
     began = time.perf_counter()
     _open(spec, 1).close()
     build_seconds = time.perf_counter() - began
     episodes, returns = _random_baseline(spec, max_steps)
-    return EnvTrial(
+    return msgspec.structs.replace(
+        info,
         flaw=_find_flaw(spec, min(max_steps, _MOST_STEPS)),
         checked=True,
         random_returns=returns,
@@ -153,7 +155,7 @@ def _random_baseline(spec: EnvSpec, max_steps: int) -> tuple[list[_Episode], lis
 
 
 def _effort() -> float:
-    """Mostly CPU time, so that a busy machine does not starve the trial, nor a waiting simulator hold it."""
+    """Mostly CPU time, so that a busy machine does not starve the check, nor a waiting simulator hold it."""
     return 0.8 * time.process_time() + 0.2 * time.perf_counter()
 
 

@@ -1,18 +1,23 @@
 """Many Gymnasium environments, stepped in one tight loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium as gym
+import msgspec
 import numpy as np
 
+from farm.envs.factory import make_env
 from farm.envs.instance import Instance
 from farm.envs.slots import NO_MASKS, Slots
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
-from farm.spaces import Observations
+from farm.spaces import Observations, Space
 from farm.work import unwatched_pulse
+
+_PICTURE_MODES = ("rgb_array", "pixel")
+"""NetHack has the second."""
 
 
 class GymnasiumSlots(Slots):
@@ -24,6 +29,7 @@ class GymnasiumSlots(Slots):
         self.count = count
         self.observation_space = first.env.observation_space
         self.action_space = first.env.action_space
+        self._mask_width = Space.of(self.action_space).mask_width
         self.in_waves = False
         self.failures = {}
         self.restarted = []
@@ -81,7 +87,7 @@ class GymnasiumSlots(Slots):
         return _first(self._observations, len(listed)), np.array(rewards), terminated, truncated
 
     def masks(self, slots: np.ndarray) -> np.ndarray:
-        masks = np.ones((len(slots), mask_width(self.action_space)), bool)
+        masks = np.ones((len(slots), self._mask_width), bool)
         for row, slot in enumerate(slots.tolist()):
             try:
                 mask = self._instances[slot].mask(self._infos[slot])
@@ -130,12 +136,6 @@ class GymnasiumSlots(Slots):
         self._instances[slot] = None
 
 
-def mask_width(space: Any) -> int:
-    if isinstance(space, gym.spaces.MultiBinary):
-        return 2 * int(np.prod(space.shape))
-    return int(space.n if isinstance(space, gym.spaces.Discrete) else np.sum(space.nvec))
-
-
 def _flat_mask(mask: Any, width: int) -> np.ndarray:
     parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0])
     flat = np.concatenate(mask, axis=None) if parts else np.asarray(mask).ravel()
@@ -170,8 +170,27 @@ def _first(buffer: Observations, count: int) -> Observations:
     return {key: part[:count] for key, part in buffer.items()} if isinstance(buffer, dict) else buffer[:count]
 
 
-Engine = Literal["array", "gymnasium", "envpool"]
-"""`array` is a compiled stock environment, or a user's own `ArrayEnv`."""
+class RenderingSlots(GymnasiumSlots):
+    """Their environments draw themselves, for a video."""
+
+    def __init__(self, spec: EnvSpec, factory: Path | None, count: int) -> None:
+        self._mode = _picture_mode(spec, factory)
+        try:
+            drawing = msgspec.structs.replace(spec, arguments={**spec.arguments, "render_mode": self._mode})
+            super().__init__(Instance(drawing, factory), drawing, factory, count, None)
+        except BadInput:
+            super().__init__(Instance(spec, factory), spec, factory, count, None)
+
+    def render(self, slot: int) -> tuple[Any, Mapping[str, Any]]:
+        env = self._instances[slot].env
+        return env.render(), env.unwrapped.metadata
+
+    def _ready(self, slot: int) -> Instance:
+        instance = super()._ready(slot)
+        if instance.env.render_mode != self._mode:
+            # For a factory that takes no arguments. Most environments look at this only when they draw.
+            instance.env.unwrapped.render_mode = self._mode
+        return instance
 
 
 def is_array_env(env: Any) -> bool:
@@ -180,10 +199,21 @@ def is_array_env(env: Any) -> bool:
 
 def open_slots(spec: EnvSpec, factory: Path | None, count: int, timeout: float | None = None) -> Slots:
     """Gymnasium environments in `count` slots, or the user's array environment with as many as it has."""
-    from farm.envs.gymnasium_slots import GymnasiumSlots
-    from farm.envs.instance import Instance
-
     first = Instance(spec, factory, timeout)
-    return (
-        Slots(first.env) if is_array_env(first.env) else GymnasiumSlots(first, spec, factory, count, timeout)
+    if is_array_env(first.env):
+        return Slots(first.env)
+    return GymnasiumSlots(first, spec, factory, count, timeout)
+
+
+def _picture_mode(spec: EnvSpec, factory: Path | None) -> str:
+    env, modes = make_env(spec, factory)[0], []
+    if isinstance(env, gym.Env):
+        modes = [env.render_mode, *env.metadata.get("render_modes", ())]
+        env.close()
+    for mode in _PICTURE_MODES:
+        if mode in modes:
+            return mode
+    raise BadInput(
+        f"{spec.id} cannot draw itself. Add 'rgb_array' to its metadata['render_modes'] and return an image "
+        "from render(), or drop --video."
     )

@@ -1,71 +1,54 @@
 """What the collector knows of each environment, found out in the helper process and remembered."""
 
 import contextlib
-import hashlib
 import importlib.util
 from pathlib import Path
 
 import msgspec
 
-from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec, EnvTrial
+from farm.cache import Cache, source_digest
+from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec
 from farm.errors import BadInput
-from farm.files import cache_folder, write_whole
 from farm.helper import Helper
 
-_TRIAL_SECONDS = 30.0
+_CHECK_SECONDS = 30.0
+_ON_DISK = Cache("environments")
+
+_Entry = tuple[EnvInfo, dict[str, int]]
+"""With the times at which the code that it ran was last changed."""
 
 
-class Surveyed(msgspec.Struct, frozen=True):
-    facts: EnvInfo
-    trial: EnvTrial
-    stamps: dict[str, int] = {}
-    """When the code that it ran was last changed."""
-
-
-class Survey:
+class EnvInfoCache:
     """Stock environments are remembered on disk. The user's own may read anything, so only in memory."""
 
     def __init__(self, helper: Helper) -> None:
         self._helper = helper
-        self._known: dict[str, Surveyed] = {}
+        self._known: dict[bytes, _Entry] = {}
 
-    def of(self, spec: EnvSpec, max_steps: int | None = None, timeout: float | None = None) -> Surveyed:
+    def get(self, spec: EnvSpec, max_steps: int | None = None, timeout: float | None = None) -> EnvInfo:
         described = [msgspec.structs.replace(spec, factory=None), spec.factory and spec.factory.sha256]
-        key = hashlib.sha256(msgspec.json.encode([described, max_steps, _stamps(["farm"], [])])).hexdigest()
-        path = cache_folder("environments") / f"{key}.json"
-        known = self._known.get(key) or _load(path)
-        if known is None or known.stamps != _stamps_of(known.facts):
-            known = self._examine(spec, max_steps, timeout)
-            if known.facts.stock and known.trial.checked:
-                with contextlib.suppress(OSError):
-                    write_whole(path, msgspec.json.encode(known))
-        self._known[key] = known
-        return known
+        key = msgspec.json.encode([described, max_steps, source_digest()])
+        entry = self._known.get(key) or _ON_DISK.get(key, _Entry)
+        if entry is None or entry[1] != _change_times(entry[0]):
+            info = self._examine(spec, max_steps, timeout)
+            entry = info, _change_times(info)
+            if info.stock and info.checked:
+                _ON_DISK.put(key, entry)
+        self._known[key] = entry
+        return entry[0]
 
-    def _examine(self, spec: EnvSpec, max_steps: int | None, timeout: float | None) -> Surveyed:
-        facts: EnvInfo = self._helper.call("farm.envs.inspection:inspect_env", spec)
-        patience = min(_TRIAL_SECONDS, 5 + 3 * timeout) if timeout else _TRIAL_SECONDS
-        try:
-            trial = self._helper.call(
-                "farm.envs.determinism:try_env", spec, max_steps or DEFAULT_MAX_STEPS, timeout=patience
-            )
-        except (BadInput, RuntimeError):
-            # Random actions may break an environment that the policy's would not. The run will tell.
-            trial = EnvTrial()
-        return Surveyed(facts, trial, _stamps_of(facts))
+    def _examine(self, spec: EnvSpec, max_steps: int | None, timeout: float | None) -> EnvInfo:
+        info: EnvInfo = self._helper.call("farm.envs.inspection:inspect_env", spec)
+        patience = min(_CHECK_SECONDS, 5 + 3 * timeout) if timeout else _CHECK_SECONDS
+        limit = max_steps or DEFAULT_MAX_STEPS
+        # Random actions may break an environment that the policy's would not. The run will tell.
+        with contextlib.suppress(BadInput, RuntimeError):
+            info = self._helper.call("farm.envs.determinism:check_env", spec, info, limit, timeout=patience)
+        return info
 
 
-def _load(path: Path) -> Surveyed | None:
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=Surveyed)
-    return None
-
-
-def _stamps_of(facts: EnvInfo) -> dict[str, int]:
-    return _stamps(facts.modules, [file.path for file in facts.code.values()])
-
-
-def _stamps(modules: list[str], files: list[str]) -> dict[str, int]:
-    found = [importlib.util.find_spec(module) for module in modules]
-    paths = [*files, *(spec.origin for spec in found if spec and spec.origin)]
+def _change_times(info: EnvInfo) -> dict[str, int]:
+    found = [importlib.util.find_spec(module) for module in info.modules]
+    paths = [file.path for file in info.code.values()]
+    paths += [spec.origin for spec in found if spec and spec.origin]
     return {path: Path(path).stat().st_mtime_ns for path in paths if Path(path).exists()}

@@ -19,7 +19,11 @@ from farm.spaces import Space
 
 _STOCK = ("gymnasium", "ale_py")
 _TRUSTED = (*_STOCK, "farm", "stable_baselines3", "sb3_contrib")
+_ADDED_BY_MAKE = ("TimeLimit", "OrderEnforcing")
 _SIMULATORS = ("Box2D", "mujoco", "ale_py", "nle")
+_TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Monitor", "Score")
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "farm.")
+_NOT_PHYSICS = ("spec", "render_mode", "_np_random", "_np_random_seed")
 
 
 def inspect_env(spec: EnvSpec) -> EnvInfo:
@@ -34,13 +38,17 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
     code = {} if stock else own_code(imported_modules())
     own = {Path(path).parts[0].removesuffix(".py") for path in code}
     modules = sorted(name for name in needed - own if name in sys.modules)
-    facts = EnvInfo(
+    registered = gym.registry.get(spec.id)
+    info = EnvInfo(
         observations=Space.of(env.observation_space),
         actions=Space.of(env.action_space),
         time_limit=_time_limit(stack),
         stock=stock,
-        bare=_is_bare(spec, stack),
-        twin=stock_match(env, _time_limit(stack)) if spec.factory else None,
+        bare=bool(registered) and all(type(layer).__name__ in _ADDED_BY_MAKE for layer in stack[:-1]),
+        registered_arguments={key: repr(value) for key, value in registered.kwargs.items()}
+        if registered
+        else {},
+        stock_match=stock_match(env, _time_limit(stack)) if spec.factory else None,
         array=is_array_env(env),
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
@@ -48,14 +56,7 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
         code=code,
     )
     instance.close()
-    return facts
-
-
-def _is_bare(spec: EnvSpec, stack: Sequence[object]) -> bool:
-    registered = gym.registry.get(spec.id)
-    added = [layer for layer in stack[:-1] if type(layer).__name__ not in ("TimeLimit", "OrderEnforcing")]
-    # The continuous lander is the other one, registered with this argument.
-    return registered is not None and registered.kwargs in ({}, {"continuous": True}) and not added
+    return info
 
 
 def _top_level(reference: str) -> str:
@@ -75,11 +76,6 @@ def _time_limit(stack: Sequence[object]) -> int | None:
     if is_array_env(stack[0]):
         limits = [getattr(stack[0], "max_episode_steps", None)]
     return min((int(limit) for limit in limits if limit), default=None)
-
-
-_TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Monitor", "Score")
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "farm.")
-_NOT_PHYSICS = ("spec", "render_mode", "_np_random", "_np_random_seed")
 
 
 def stock_match(env: Any, time_limit: int | None) -> EnvSpec | None:

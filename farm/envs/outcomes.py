@@ -11,6 +11,7 @@ from farm.work import Columns, Rows
 
 TERMINATED, TRUNCATED, FAILED = range(3)
 STATUS_NAMES = ("terminated", "truncated", "failed")
+UNUSABLE_OUTPUT = "The policy's output is not finite."
 SUCCESS = "is_success"
 SUMMED = "sum:"
 """A metric with this prefix is summed over steps. Any other is read from the final info."""
@@ -25,6 +26,8 @@ def slice_column(key: str) -> str:
 
 
 class Outcomes:
+    """A row is failed until it is finished."""
+
     def __init__(self, count: int, metrics: Sequence[str] = (), slices: Sequence[str] = ()) -> None:
         self.returns = np.full(count, np.nan)
         self.lengths = np.zeros(count, np.int64)
@@ -32,6 +35,8 @@ class Outcomes:
         self.failures: dict[int, str] = {}
         self.metrics = {key: np.full(count, np.nan) for key in dict.fromkeys([*metrics, SUCCESS])}
         self.slices = {key: [""] * count for key in slices}
+        self.action_costs: np.ndarray | None = None
+        """Of each episode, from a native loop. Evolution can take them as a score."""
         self.summed = [key for key in metrics if key.startswith(SUMMED)]
 
     def note_step(self, index: int, info: Mapping[str, Any]) -> None:
@@ -46,13 +51,15 @@ class Outcomes:
             if (value := look_up(info, key)) is not None:
                 values[index] = _label(value)
 
-    def finish(self, index: int, total: float, length: int, status: int, info: Mapping[str, Any]) -> None:
-        self.returns[index], self.lengths[index], self.status[index] = total, length, status
-        if info:
-            self.note_slices(index, info)
-            for key, values in self.metrics.items():
-                if key not in self.summed and (value := look_up(info, key)) is not None:
-                    values[index] = _number(key, value)
+    def note_end(self, index: int, info: Mapping[str, Any]) -> None:
+        for key, values in self.metrics.items():
+            if key not in self.summed and (value := look_up(info, key)) is not None:
+                values[index] = _number(key, value)
+
+    def finish(self, index: int, total: float, length: int, status: int) -> None:
+        self.returns[index] = total
+        self.lengths[index] = length
+        self.status[index] = status
 
     def fail(self, index: int, reason: str) -> None:
         """Leaves nothing of the episode, so that the row is the same however it failed."""
@@ -66,23 +73,21 @@ class Outcomes:
     def paste(self, index: int, other: "Outcomes") -> None:
         """Copy in the rows of `other`, from this index on."""
         place = slice(index, index + len(other.returns))
-        self.returns[place], self.lengths[place], self.status[place] = (
-            other.returns,
-            other.lengths,
-            other.status,
-        )
+        self.returns[place] = other.returns
+        self.lengths[place] = other.lengths
+        self.status[place] = other.status
         self.failures |= {index + offset: reason for offset, reason in other.failures.items()}
         for key, values in self.metrics.items():
             values[place] = other.metrics[key]
         for key, labels in self.slices.items():
             labels[place] = other.slices[key]
 
-    def rows(self, start: int) -> Rows:
+    def rows(self, start: int, computed_by: str = "") -> Rows:
         columns: Columns = {"return": self.returns, "length": self.lengths, "status": self.status}
         columns |= {metric_column(key): v for key, v in self.metrics.items() if not np.isnan(v).all()}
         columns |= {slice_column(key): labels for key, labels in self.slices.items()}
         failures = {start + index: reason for index, reason in self.failures.items()}
-        return Rows(start, start + len(self.returns), columns, failures)
+        return Rows(start, start + len(self.returns), columns, failures, computed_by)
 
 
 def look_up(info: Mapping[str, Any], key: str) -> Any:

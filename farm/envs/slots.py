@@ -1,6 +1,6 @@
 """What the episode loop asks of an environment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -82,6 +82,10 @@ class Slots:
     def true_score(self, slot: int) -> tuple[float, int] | None:
         """Return and length, where wrappers keep them from being the sum and count of the steps."""
         return None
+
+    def render(self, slot: int) -> tuple[Any, Mapping[str, Any]]:
+        """A picture and the environment's metadata, from slots that were opened for video."""
+        raise NotImplementedError
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

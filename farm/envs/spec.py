@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from farm.errors import BadInput
 from farm.inputs.wrappers import WrapperSpec
 from farm.spaces import Space
 from farm.work import FileRef
@@ -30,12 +31,19 @@ class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Make a new instance for each episode."""
 
     @property
+    def physics(self) -> dict[str, Any]:
+        """The arguments that reach the environment itself."""
+        return {key: value for key, value in self.arguments.items() if key != "max_episode_steps"}
+
+    @property
     def local_factory(self) -> Path | None:
         """Where the factory is on the collector's machine."""
         return Path(self.factory.path) if self.factory else None
 
 
 class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """What making the environment showed, and then a few episodes of random actions."""
+
     observations: Space
     actions: Space
     """After the wrappers."""
@@ -44,7 +52,9 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     """Gymnasium or ALE itself provides it, and nothing of the user's wraps it."""
     bare: bool = False
     """It is what Gymnasium registers under its id, with no wrapper added."""
-    twin: EnvSpec | None = None
+    registered_arguments: dict[str, str] = {}
+    """Those that its id was registered with, as text."""
+    stock_match: EnvSpec | None = None
     """For a factory that makes nothing but a stock classic-control environment: that one."""
     array: bool = False
     """It is an `ArrayEnv`."""
@@ -57,16 +67,29 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     code: dict[str, FileRef] = {}
     """The user's own modules, by path relative to their import root."""
 
-
-class EnvTrial(msgspec.Struct, frozen=True, kw_only=True):
-    """What a few episodes of random actions showed."""
-
-    flaw: Flaw | None = None
     checked: bool = False
-    """False if those episodes crashed or hung, so that nothing is known."""
+    """False if the random episodes crashed or hung, so that nothing below is known."""
+    flaw: Flaw | None = None
+    """Why the same seed and actions gave different episodes."""
     random_returns: list[float] = []
     """Of those that ended."""
     endless: bool = False
     """None of them ended by itself."""
     info_keys: list[str] = []
     build_seconds: float = 0.0
+
+    @property
+    def reproducible(self) -> bool:
+        return self.checked and not self.flaw
+
+    def require_same_spaces(self, name: str, observation_space: Any, action_space: Any) -> None:
+        """Refuses an environment whose spaces, here and today, are not those that were planned for."""
+        for what, then, space in (
+            ("observations", self.observations, observation_space),
+            ("actions", self.actions, action_space),
+        ):
+            if str(now := Space.of(space)) != str(then):
+                raise BadInput(
+                    f"The {what} of {name} were {then} when the run began, and are {now} here. "
+                    "Use the same version of the environment everywhere."
+                )

@@ -16,6 +16,8 @@ class WrapperSpec(msgspec.Struct, frozen=True):
 
 def parse_wrapper(given: Any) -> WrapperSpec:
     """`module:name`, `{module:name: {argument: value}}`, or an importable class."""
+    if isinstance(given, WrapperSpec):
+        return given
     arguments = None
     if isinstance(given, Mapping) and len(given) == 1:
         ((given, arguments),) = given.items()

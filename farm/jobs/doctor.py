@@ -9,7 +9,8 @@ from farm.cluster.events import CanaryDiffers, Finished, HostJoined, HostStatus,
 from farm.cluster.keys import default_key_file, fingerprint, read_key
 from farm.cluster.options import LOCAL, ClusterOptions
 from farm.errors import BadInput, FarmError
-from farm.jobs.episodes.job import Evaluation, task_name
+from farm.jobs.episodes.job import task_name
+from farm.jobs.evaluate import Evaluation
 from farm.jobs.session import Session
 from farm.report.document import Block, Code, Document, Facts, Section, Table, Text
 from farm.report.numbers import count
@@ -27,14 +28,14 @@ _UNSETTLED = {
 class Checkup:
     def __init__(self, session: Session, job: Evaluation, wait: float) -> None:
         self._session, self._wait = session, wait
-        self._checked = [f"{subject.name} on {subject.setup.env.id}" for subject in job.subjects]
+        self._checked = [f"{spec.name} on {spec.env.id}" for spec in job.specs]
         self._hosts: dict[str, HostStatus] = {}
         self._kinds: dict[str, dict[str, str]] = {}
         self._troubles: dict[str, list[str]] = {}
         self._problems: list[str] = []
         self._key = self._check_key(session.options)
-        for index, subject in enumerate(job.subjects):
-            self._try(subject.task(task_name(index), job.seed, session.helper, job.shipped))
+        for index, spec in enumerate(job.specs):
+            self._try(spec.task(task_name(index), job.seed, spec.files(session.helper), job.shipped))
             if self._problems:
                 break
 

@@ -1,6 +1,6 @@
 """What every kind of job provides, and how a stored run finds its kind again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -9,7 +9,6 @@ import msgspec
 
 from farm.errors import BadInput
 from farm.helper import Helper
-from farm.inputs.digests import file_ref
 from farm.inputs.references import resolve_reference
 from farm.report.document import Document
 from farm.store.folder import RunFolder
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from farm.jobs.engine import Engine
 
 KINDS = {
-    "eval": "farm.jobs.episodes.job:Evaluation",
+    "eval": "farm.jobs.evaluate:Evaluation",
     "compare": "farm.jobs.compare.job:Comparison",
     "moderate": "farm.domains.moderation.job:Moderation",
     "roll": "farm.domains.dice.job:Roll",
@@ -102,22 +101,6 @@ def load_job(run: RunFolder) -> Job:
         return msgspec.convert(run.manifest.job, resolve_reference(KINDS[run.manifest.kind]))
     except msgspec.ValidationError as error:
         raise BadInput(f"{run.path}/run.json is damaged: {error}. Restore it, or start a new run.") from error
-
-
-def require_unchanged(files: Iterable[FileRef]) -> None:
-    for file in set(files):
-        try:
-            changed = file_ref(Path(file.path)).sha256 != file.sha256
-        except OSError as error:
-            raise BadInput(
-                f"Cannot read {file.path}, which the run uses: {error.strerror}. "
-                "Put it back, or start a new run."
-            ) from error
-        if changed:
-            raise BadInput(
-                f"{file.path} has changed since the run began, so new rows would not match the old. "
-                "Restore it, or start a new run."
-            )
 
 
 def roots_of(code: dict[str, FileRef]) -> list[Path]:

@@ -10,20 +10,20 @@ import msgspec
 
 from farm.cluster.collector import Collector
 from farm.cluster.options import ClusterOptions
-from farm.envs.info import Survey
 from farm.errors import BadInput, FarmError
 from farm.helper import Helper
 from farm.inputs.versions import installed_versions
 from farm.jobs.engine import Engine
 from farm.jobs.job import Job, Result
 from farm.report.progress import Display
+from farm.rollout.planner import Planner
 from farm.store.folder import Manifest, RunFolder
 
 
 class Session:
     def __init__(self, options: ClusterOptions, display: Display, preload: Sequence[str] = ()) -> None:
         self.helper = Helper()
-        self.survey = Survey(self.helper)
+        self.planner = Planner(self.helper)
         self.display = display
         self.began = time.monotonic()
         """When the present request was made, which is where its clock starts."""

@@ -1,6 +1,7 @@
 """What the episode loop asks of a policy."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,6 +29,16 @@ class Actor(Protocol):
         Images have their channels first. A slot whose outputs are not finite raises `UnusableOutputs`.
         """
         ...
+
+
+class GroupActor(Actor, Protocol):
+    """The actor of a policy with `group_slots`."""
+
+    def begin_group(self) -> None:
+        """Forgets all that came before."""
+
+    def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[dict[str, Any]]) -> None:
+        """What the last step gave, for every slot."""
 
 
 class UnusableOutputs(Exception):

@@ -1,12 +1,17 @@
-"""What is known of a policy and its training run. Run folders store these, so fields only get added."""
+"""A policy as plain data: where it was found, and what reading it showed."""
 
-from typing import Any, Literal
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from farm.inputs.wrappers import WrapperSpec
 from farm.spaces import Space
 from farm.work import FileRef
+
+_CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
 
 class TrainingConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,12 +30,70 @@ class TrainingConfig(msgspec.Struct, frozen=True, kw_only=True):
     deterministic: bool = True
 
 
-class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True)
+class ModelFile:
+    """What a format tells of a file without loading it, by which those of a folder are chosen and ordered."""
+
+    path: Path
+    stem: str
+    """Its name without the format's suffix."""
+    steps: int = 0
+    off_policy: bool = False
+    trained_behind_normalization: bool = False
+    """Known only for an on-policy model. Normalising rewards alone sets it too."""
+
+    @property
+    def checkpoint(self) -> re.Match[str] | None:
+        """The parts of the name that CheckpointCallback gave it."""
+        return _CHECKPOINT.fullmatch(self.stem)
+
+    @property
+    def is_best(self) -> bool:
+        return self.stem == "best_model"
+
+    @property
+    def is_final(self) -> bool:
+        return not self.checkpoint and not self.is_best
+
+
+@dataclass(frozen=True)
+class StatisticsChoice:
+    """The VecNormalize file that goes with a policy, if any does."""
+
+    path: Path | None = None
+    borrowed: bool = False
+    """The names do not show that the file was saved together with the model."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FoundPolicy:
+    """A policy that its format has not read yet."""
+
     name: str
+    format: str = ""
+    """Its name in `FORMATS`, which fills it in."""
+    path: Path | None = None
+    reference: str = ""
+    """`module:name`, for a policy that is code."""
+    statistics: StatisticsChoice = StatisticsChoice()
+    training: TrainingConfig | None = None
+    """None for a policy that had no training run, and so plays the environment of those beside it."""
+    training_seed: int | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a worker needs to play a policy, but for the files that its format makes."""
+
+    name: str = ""
     """Unique within a run, and the same from any working folder."""
-    kind: Literal["lowered", "torch", "random", "agent"]
+    format: str = ""
+    runtime: str
+    """Their names in `FORMATS` and `RUNTIMES`."""
     algorithm: str = ""
     source: FileRef | None = None
+    reference: str = ""
     statistics: FileRef | None = None
     """The VecNormalize file, if it normalises observations."""
     observations: Space | None = None
@@ -38,6 +101,9 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     """As the policy sees them: after wrappers and stacking, and images with their channels first."""
     uses_masks: bool = False
     recurrent: bool = False
+    group_slots: int = 0
+    """For a policy whose slots affect each other, how many it has. It plays a fixed group of episodes at a
+    time, acts in every slot on every step, and is told each step's rewards and infos."""
     approximate: bool = False
     """The statistics were saved at another point of training than the weights."""
     training_steps: int | None = None
@@ -46,3 +112,5 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
     modules: list[str] = []
     """Top-level modules, other than farm's own dependencies, that a worker imports to load the policy."""
+    code: dict[str, FileRef] = {}
+    """The user's own modules that it imports."""

@@ -1,35 +1,26 @@
 """From the paths that a user gives to the models that they stand for."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
 from farm.inputs.trees import walk_folders
-from farm.policies.artifact import TrainingConfig
+from farm.policies.artifact import FoundPolicy, ModelFile, TrainingConfig
+from farm.policies.formats import FORMATS, NotAModel
 from farm.policies.names import Label, distinct_names
-from farm.policies.sb3.archive import ModelFile, NotAModel
-from farm.policies.vec_normalize import StatisticsChoice, choose_statistics
+from farm.policies.vec_normalize import choose_statistics
 from farm.policies.zoo.config import ZooRun, read_run, settings_folder
 
 CHECKPOINTS = ("final", "best", "all")
 
 
 @dataclass(frozen=True)
-class FoundPolicy:
-    name: str
-    path: Path
-    statistics: StatisticsChoice = field(default_factory=StatisticsChoice)
-    training: TrainingConfig = field(default_factory=TrainingConfig)
-    """Put `--frame-stack` here before preparing: the statistics are checked against it."""
-    training_seed: int | None = None
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class _Pick:
+    format: str
     model: ModelFile
     run: ZooRun | None
     warnings: tuple[str, ...] = ()
@@ -46,11 +37,12 @@ def find_policies(
     return [
         FoundPolicy(
             name,
+            pick.format,
             pick.model.path,
-            choose_statistics(pick.model, pick.run, normalize, several),
-            pick.run.training if pick.run else TrainingConfig(),
-            pick.run.seed if pick.run else None,
-            pick.warnings,
+            statistics=choose_statistics(pick.model, pick.run, normalize, several),
+            training=pick.run.training if pick.run else TrainingConfig(),
+            training_seed=pick.run.seed if pick.run else None,
+            warnings=pick.warnings,
         )
         for name, pick in zip(distinct_names([_label(pick) for pick in picks]), picks, strict=True)
     ]
@@ -66,8 +58,8 @@ def _expand(text: str, checkpoints: str | None) -> list[_Pick]:
             return picks
         for file in (path, zipped):
             if file.is_file():
-                model = ModelFile.read(_real_file(file))
-                return [_Pick(model, _zoo_run(model.path.parent))]
+                format_name, model = _identify(_real_file(file), FORMATS)
+                return [_Pick(format_name, model, _zoo_run(model.path.parent))]
         raise _nothing_at(path, checkpoints)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename or text}: {error.strerror}. Check the path.") from error
@@ -120,8 +112,8 @@ def _pick_from_tree(root: Path, checkpoints: str | None) -> list[_Pick]:
     passed_over = []
     for folder, models in _folders_of_models(root):
         run = _zoo_run(folder)
-        chosen = _choose(models, checkpoints)
-        picks += [_Pick(model, run) for model in chosen]
+        chosen = _choose(list(models), checkpoints)
+        picks += [_Pick(models[model], model, run) for model in chosen]
         if run and not chosen:
             passed_over.append(str(folder.relative_to(root)))
     if picks and passed_over:
@@ -130,25 +122,28 @@ def _pick_from_tree(root: Path, checkpoints: str | None) -> list[_Pick]:
     return picks
 
 
-def _folders_of_models(root: Path) -> Iterator[tuple[Path, list[ModelFile]]]:
+def _folders_of_models(root: Path) -> Iterator[tuple[Path, dict[ModelFile, str]]]:
+    """Each folder's models, with their formats. A damaged one is an error, since it may be the one meant."""
     for folder, files in walk_folders(root):
-        if models := [model for name in files if (model := _read_if_model(folder / name))]:
+        models = {}
+        for name in files:
+            if formats := [each for each in FORMATS if FORMATS[each].may_hold(folder / name)]:
+                with contextlib.suppress(NotAModel):
+                    format_name, model = _identify(folder.resolve() / name, formats)
+                    models[model] = format_name
+        if models:
             yield folder, models
 
 
-def _read_if_model(path: Path) -> ModelFile | None:
-    """A damaged zip is an error, since it may be the model. SB3 adds no .zip to a name such as `lr0.01`."""
-    named_zip = path.suffix.lower() == ".zip"
-    if not (named_zip or (path.suffix[1:2].isdigit() and path.is_file())):
-        return None
-    try:
-        return ModelFile.read(path.parent.resolve() / path.name)
-    except NotAModel:
-        return None
-    except BadInput:
-        if named_zip:
-            raise
-        return None
+def _identify(path: Path, formats: Iterable[str]) -> tuple[str, ModelFile]:
+    refusal = NotAModel(f"{path} holds no policy that farm can read.")
+    for name in formats:
+        try:
+            if model := FORMATS[name].identify(path):
+                return name, model
+        except NotAModel as error:
+            refusal = error
+    raise refusal
 
 
 def _choose(models: list[ModelFile], checkpoints: str | None) -> list[ModelFile]:

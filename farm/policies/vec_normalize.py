@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from farm.errors import BadInput
 from farm.files import expand_home
+from farm.inputs.digests import read_file_ref, read_unchanged
 from farm.kernels.network import Scaling
-from farm.policies.sb3.archive import ModelFile
+from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact, StatisticsChoice
 from farm.policies.zoo.config import ZooRun
 from farm.spaces import Space
+from farm.work import FileRef
 
 MOST_BYTES = 2**29
+_USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
 _STOCK_CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 _ARRAY_PARTS = ("ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar")
 
@@ -121,17 +125,6 @@ def _stacked_shapes(shape: tuple[int, ...], frames: int) -> list[tuple[int, ...]
     return [last, (last[-1], *last[:-1]), (shape[0] * frames, *shape[1:])]
 
 
-_USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
-
-
-@dataclass(frozen=True)
-class StatisticsChoice:
-    path: Path | None = None
-    borrowed: bool = False
-    """The names do not show that the file was saved together with the model."""
-    warnings: tuple[str, ...] = ()
-
-
 def choose_statistics(
     model: ModelFile, run: ZooRun | None, normalize: str | None, several: bool = False
 ) -> StatisticsChoice:
@@ -212,3 +205,29 @@ def _is_statistics(path: Path) -> bool:
     with contextlib.suppress(OSError), path.open("rb") as file:
         return b"VecNormalize" in file.read(256)
     return False
+
+
+def with_statistics(policy: PolicyArtifact, found: FoundPolicy, frames: int) -> PolicyArtifact:
+    """The policy, behind the statistics that were chosen for it."""
+    if not (path := found.statistics.path):
+        return policy
+    file = read_file_ref(path)
+    statistics = load_statistics(file)
+    if not statistics.scalings:
+        return policy
+    if policy.observations:
+        check_fit(statistics, policy.observations, frames, path, policy.name)
+    approximate = found.statistics.borrowed and not statistics.saved_at(policy.training_steps)
+    warnings = [*policy.warnings, *statistics.warnings]
+    if approximate:
+        warnings.append(
+            f"Its score is approximate: {path.name} was saved at another point of training. "
+            "CheckpointCallback(save_vecnormalize=True) keeps statistics for each checkpoint."
+        )
+    return msgspec.structs.replace(policy, statistics=file, approximate=approximate, warnings=warnings)
+
+
+def load_statistics(file: FileRef) -> Statistics:
+    if file.size > MOST_BYTES:
+        raise BadInput(f"{file.path} is over the limit of {MOST_BYTES >> 20} MB. Is it the right file?")
+    return read_statistics(read_unchanged(file), Path(file.path))

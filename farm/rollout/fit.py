@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
-from farm.rollout.transforms import needs_transpose, stacked_shape
 from farm.spaces import Space
 
 
@@ -42,9 +41,10 @@ def _as_seen(space: Space, frames: int, wanted: Space | None) -> Space:
         return msgspec.structs.replace(space, parts=parts)
     if frames > 1 and space.kind != "Box":
         raise BadInput(f"Frames can be stacked only for Box observations, not {space}. Drop --frame-stack.")
-    shape = stacked_shape(space, frames)
-    shape = (shape[2], *shape[:2]) if needs_transpose(space, frames, wanted) else shape
-    return msgspec.structs.replace(space, shape=shape)
+    seen = space.stacked(frames)
+    return (
+        msgspec.structs.replace(seen, shape=wanted.shape) if wanted and wanted.is_transpose_of(seen) else seen
+    )
 
 
 def _same_shape(ours: Space, theirs: Space) -> bool:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.outcomes import TERMINATED, TRUNCATED, Outcomes
+from farm.envs.outcomes import TERMINATED, TRUNCATED, UNUSABLE_OUTPUT, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput, describe_failure
 from farm.policies.actor import Actor, UnusableOutputs
-from farm.policies.runtimes.agent import AgentActor
+from farm.rollout.observers import UNCOUNTED, Episodes, Observer, Step
+from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import ObservationPipeline
 from farm.seeds import SEED_COUNT
 from farm.spaces import Observations
 from farm.work import unwatched_pulse
 
-UNUSABLE_OUTPUT = "The policy's output is not finite."
 _MOST_STARTS_IN_VAIN = 100
 
 
@@ -26,20 +26,22 @@ class EpisodeLoop:
 
     def __init__(
         self,
+        spec: RolloutSpec,
         env: Slots,
-        sight: ObservationPipeline,
-        max_steps: int,
-        metrics: Sequence[str] = (),
-        slices: Sequence[str] = (),
+        pipeline: ObservationPipeline,
+        observers: Sequence[Observer],
         assign: Callable[[int, int], int] = lambda slot, episode: episode,
     ) -> None:
         """`assign` is told of each episode that a slot starts, and names the unit to blame for a crash."""
-        self.env, self.sight, self.max_steps, self.assign = env, sight, max_steps, assign
-        self._recorded = (metrics, slices)
+        self.spec = spec
+        self.env = env
+        self.pipeline = pipeline
+        self.observers = observers
+        self.assign = assign
 
     def run(self, actor: Actor, seeds: np.ndarray, pulse: Any = None, first_unit: int = 0) -> Outcomes:
         """One row for each seed. `first_unit` is the first episode's number, for blaming a crash."""
-        outcomes = Outcomes(len(seeds), *self._recorded)
+        outcomes = Outcomes(len(seeds), self.spec.metrics, self.spec.slices)
         batch = _Pass(self, actor, seeds, outcomes, pulse or unwatched_pulse(), first_unit)
         try:
             batch.play()
@@ -47,14 +49,13 @@ class EpisodeLoop:
             raise
         except Exception as error:
             # A call for many slots raised. Run alone, each episode shows whether it was to blame.
-            alone = len(seeds) == 1 or isinstance(actor, AgentActor)
+            is_inseparable = len(seeds) == 1 or self.spec.policy.group_slots
             for index in sorted(batch.unfinished):
-                if alone:
+                if is_inseparable:
                     outcomes.fail(index, describe_failure(error))
                 else:
-                    outcomes.paste(
-                        index, self.run(actor, seeds[index : index + 1], pulse, first_unit + index)
-                    )
+                    alone = self.run(actor, seeds[index : index + 1], pulse, first_unit + index)
+                    outcomes.paste(index, alone)
         return outcomes
 
 
@@ -79,10 +80,16 @@ class _Pass:
     def __init__(
         self, loop: EpisodeLoop, actor: Actor, seeds: np.ndarray, outcomes: Outcomes, pulse: Any, first: int
     ) -> None:
-        self._env, self._sight, self._max_steps = loop.env, loop.sight, loop.max_steps
-        self._actor, self._outcomes, self._pulse, self._first_unit = actor, outcomes, pulse, first
+        self._env = loop.env
+        self._pipeline = loop.pipeline
+        self._max_steps = loop.spec.max_steps
+        self._observers = loop.observers
+        self._step_observers = [observer for observer in loop.observers if observer.sees_steps]
         self._assign = loop.assign
-        self._agent = actor if isinstance(actor, AgentActor) else None
+        self._actor = actor
+        self._outcomes = outcomes
+        self._pulse = pulse
+        self._first_unit = first
         self.unfinished = set(range(len(seeds)))
         count = self._env.count
         self._width = actor.fixed_slots or count
@@ -90,11 +97,12 @@ class _Pass:
         self._usable = range(max(n for n in range(1, count + 1) if self._width % n == 0))
         self._places = np.arange(count)
         self._queue = AnySlot(seeds)
-        if self._agent:
+        if loop.spec.policy.group_slots:
             self._queue = NeverIdle(seeds)
         elif actor.fixed_slots:
             self._queue = FixedSlot(seeds, len(self._usable))
         self._index = [UNCOUNTED] * count
+        self._episodes = Episodes(self._env, seeds, outcomes, self._index)
         self._units = [-1] * count
         self._alive = np.zeros(count, bool)
         self._returns = np.zeros(count)
@@ -121,7 +129,7 @@ class _Pass:
             return self._drop_failed()
         try:
             actions = self._actor.act(
-                live.places, self._sight.read(live.slots), masks, live.streams, live.ages
+                live.places, self._pipeline.read(live.slots), masks, live.streams, live.ages
             )
         except UnusableOutputs as error:
             env.failures.update(dict.fromkeys(live.slots[error.unusable].tolist(), UNUSABLE_OUTPUT))
@@ -129,27 +137,29 @@ class _Pass:
                 return self._drop_failed()
             self._settle()
             live, actions = self._gather(live.slots[~error.unusable]), error.actions[~error.unusable]
+        actions = self._pipeline.actions(live.slots, actions)
         observations, rewards, terminated, truncated = env.step(live.slots, actions)
         live.returns += rewards
-        live.ages, live.taken = live.ages + 1, live.taken + 1
-        self._sight.write(live.slots, observations, self._restart_lives() if env.restarted else None)
+        live.ages = live.ages + 1
+        live.taken += 1
+        self._pipeline.write(live.slots, observations, self._restart_lives() if env.restarted else None)
         self._find_nan(live.slots, observations, rewards)
-        is_watched = self._outcomes.summed or self._agent
-        is_eventful = env.failures or env.restarted or live.taken >= live.room
-        if not (is_watched or is_eventful or np.count_nonzero(terminated) or np.count_nonzero(truncated)):
+        is_eventful = self._step_observers or env.failures or env.restarted or live.taken >= live.room
+        if not (is_eventful or np.count_nonzero(terminated) or np.count_nonzero(truncated)):
             return []
         self._settle()
         slots = self._gather(live.slots).slots
         over = np.logical_or(terminated, truncated) | (self._steps[slots] >= self._max_steps)
-        if is_watched:
-            self._note_step(slots, rewards, over)
+        for observer in self._step_observers:
+            observer.on_step(self._episodes, Step(slots, actions, observations, rewards, terminated, over))
         if not (env.failures or over.any()):
             return []
         return sorted(self._finish(slots[over], np.asarray(terminated)[over]) + self._drop_failed())
 
     def _gather(self, slots: np.ndarray) -> _Live:
         steps = self._steps[slots]
-        ages, room = steps - self._life_starts[slots], self._max_steps - int(steps.max(initial=0))
+        ages = steps - self._life_starts[slots]
+        room = self._max_steps - int(steps.max(initial=0))
         self._live = _Live(slots, self._places[slots], self._streams[slots], ages, self._returns[slots], room)
         return self._live
 
@@ -158,7 +168,8 @@ class _Pass:
         live = self._live
         if live.taken:
             self._steps[live.slots] += live.taken
-            self._returns[live.slots], live.taken = live.returns, 0
+            self._returns[live.slots] = live.returns
+            live.taken = 0
 
     def _refill(self, free: list[int]) -> None:
         self._settle()
@@ -180,17 +191,18 @@ class _Pass:
         for slot, (index, _) in starts.items():
             self._index[slot] = index
             self._units[slot] = -1 if index == UNCOUNTED else self._assign(slot, self._first_unit + index)
-        slots, seeds = np.array(list(starts)), np.array([seed for _, seed in starts.values()])
-        self._alive[slots], self._streams[slots] = True, seeds
+        slots = np.array(list(starts))
+        seeds = np.array([seed for _, seed in starts.values()])
+        self._alive[slots] = True
+        self._streams[slots] = seeds
         if isinstance(self._queue, FixedSlot):
             self._places[slots] = seeds % self._width
         self._returns[slots] = self._steps[slots] = self._life_starts[slots] = 0
         observations = self._env.reset(slots, seeds)
-        self._sight.write(slots, observations, slots)
+        self._pipeline.write(slots, observations, slots)
         self._find_nan(slots, observations, np.zeros(len(slots)))
-        if self._outcomes.slices:
-            for index, info in self._counted_infos(slots):
-                self._outcomes.note_slices(index, info)
+        for observer in self._observers:
+            observer.on_reset(self._episodes, slots, observations)
         return self._drop_failed()
 
     def _restart_lives(self) -> np.ndarray:
@@ -209,18 +221,6 @@ class _Pass:
             for slot in slots[~finite].tolist():
                 self._env.failures.setdefault(slot, "A reward is NaN or infinite.")
 
-    def _note_step(self, live: np.ndarray, rewards: np.ndarray, over: np.ndarray) -> None:
-        if self._outcomes.summed:
-            for index, info in self._counted_infos(live):
-                self._outcomes.note_step(index, info)
-        if self._agent:
-            broken = np.isin(live, list(self._env.failures))
-            self._agent.observe(np.where(broken, 0.0, rewards), over | broken, self._env.infos(live))
-
-    def _counted_infos(self, slots: np.ndarray) -> list[tuple[int, dict[str, Any]]]:
-        pairs = zip(slots.tolist(), self._env.infos(slots), strict=True)
-        return [(self._index[slot], info) for slot, info in pairs if self._index[slot] != UNCOUNTED]
-
     def _finish(self, slots: np.ndarray, terminated: np.ndarray) -> list[int]:
         freed = []
         for slot, natural, info in zip(
@@ -233,7 +233,9 @@ class _Pass:
                 self._env.failures[slot] = "A reward is NaN or infinite."
                 continue
             if (index := self._index[slot]) != UNCOUNTED:
-                self._outcomes.finish(index, total, length, TERMINATED if natural else TRUNCATED, info)
+                self._outcomes.finish(index, total, length, TERMINATED if natural else TRUNCATED)
+                for observer in self._observers:
+                    observer.on_end(self._episodes, index, info)
             freed.append(self._free(slot))
         return freed
 
@@ -252,10 +254,9 @@ class _Pass:
         return slot
 
 
-UNCOUNTED = -1
-
-
 class AnySlot:
+    """Says which episode a free slot starts next."""
+
     def __init__(self, seeds: np.ndarray) -> None:
         self._waiting = deque(enumerate(seeds.tolist()))
 
@@ -277,7 +278,7 @@ class FixedSlot(AnySlot):
 
 
 class NeverIdle(AnySlot):
-    """For an agent that acts in every slot on every call. Spare slots play episodes that are not counted."""
+    """For a policy that acts in every slot on every call. Spare slots play episodes that are not counted."""
 
     def __init__(self, seeds: np.ndarray) -> None:
         super().__init__(seeds)

@@ -1,57 +1,173 @@
-"""From what the user asked to a subject for each policy, with every refusal made before any work."""
+"""From what the user asked to a `RolloutSpec` for each policy, with every refusal made before any work."""
 
-import itertools
+import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from farm.envs.backends.classic import implements
-from farm.envs.gymnasium_slots import Engine
-from farm.envs.info import Surveyed
-from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec
+from farm.envs.backends import BACKENDS
+from farm.envs.info import EnvInfoCache
+from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec, Flaw
 from farm.errors import BadInput
-from farm.inputs.references import is_reference
-from farm.jobs.episodes.result import doubts_about_env
-from farm.jobs.session import Session
-from farm.policies.artifact import PolicyArtifact, TrainingConfig
-from farm.policies.checkpoints import FoundPolicy, find_policies
-from farm.policies.preparing import prepare_policy
+from farm.helper import Helper
+from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
+from farm.policies.formats import FORMATS
+from farm.policies.sources import Policy, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
-from farm.rollout.settings import DEFAULT_AGENT_SLOTS, Settings
-from farm.rollout.spec import RolloutSpec, Subject
-from farm.work import FileRef
+from farm.rollout.settings import Settings
+from farm.rollout.spec import RolloutSpec
 
-Policy = str | FoundPolicy | PolicyArtifact
-"""As typed, a snapshot of a live model, or a pickled agent."""
-
-RANDOM = "random"
 _MOST_REFUSALS = 10
+_COST = (
+    "Its rows will change from run to run and with the number of workers, `farm replay` will not match "
+    "them, and comparisons lose their pairing."
+)
+_FLAWS: dict[Flaw, tuple[str, str]] = {
+    "global generators": (
+        "it draws from the global random, NumPy or torch generator",
+        "Add --seed-globals, or draw from self.np_random.",
+    ),
+    "carries state": (
+        "it carries state from one episode to the next",
+        "Add --fresh-envs, or clear that state in reset.",
+    ),
+    "both": (
+        "it draws from a global generator and carries state from one episode to the next",
+        "Add --seed-globals and --fresh-envs.",
+    ),
+    "ignores seed": (
+        "the same seed and actions gave different episodes, so it ignores its seed or shares state",
+        "Call super().reset(seed=seed) and draw only from self.np_random.",
+    ),
+}
 
 
-def plan_subjects(policies: Sequence[Policy], settings: Settings, session: Session) -> list[Subject]:
-    if not policies:
-        raise BadInput("No policy was given. Name an SB3 zip, an RL Zoo folder, `random` or module:Agent.")
-    found = list(_find(policies, settings))
-    recipes = [each.training for each in found if isinstance(each, FoundPolicy)]
-    if settings.num_envs and not any(
-        isinstance(each, PolicyArtifact) and each.kind == "agent" for each in found
-    ):
-        raise BadInput("--num-envs is for agents with batched_step. To use more cores, give --workers.")
-    subjects, refusals = [], {}
-    for each in found:
-        try:
-            subjects.append(plan_subject(each, _recipe_for(each, recipes), settings, session))
-        except BadInput as error:
-            if len(found) == 1:
-                raise
-            refusals[each.name] = str(error)
-            if len(refusals) == _MOST_REFUSALS:
-                break
-    if refusals:
-        raise _refusal(refusals, len(subjects))
-    return subjects
+class Planner:
+    """Matches policies, environments and back ends by what each declares. Every job that plays uses it."""
+
+    def __init__(self, helper: Helper) -> None:
+        self.helper = helper
+        self.infos = EnvInfoCache(helper)
+
+    def plan(self, policies: Sequence[Policy], settings: Settings) -> list[RolloutSpec]:
+        """A spec for each policy, or for each model of a folder."""
+        if not policies:
+            raise BadInput(
+                "No policy was given. Name an SB3 zip, an RL Zoo folder, `random` or module:Agent."
+            )
+        found = list(locate_policies(policies, settings.checkpoints, settings.normalize))
+        trained = [each.training for each in found if each.training]
+        specs, refusals = [], {}
+        for each in found:
+            try:
+                specs.append(self._plan_one(each, each.training or _shared_training(each, trained), settings))
+            except BadInput as error:
+                if len(found) == 1:
+                    raise
+                refusals[each.name] = str(error)
+                if len(refusals) == _MOST_REFUSALS:
+                    break
+        if refusals:
+            raise _refusal(refusals, len(specs))
+        if settings.num_envs and not any(spec.policy.group_slots for spec in specs):
+            raise BadInput("--num-envs is for agents with batched_step. To use more cores, give --workers.")
+        return specs
+
+    def environment(self, name: str, training: TrainingConfig, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
+        """The environment that the policy of this name is to play."""
+        env_id = settings.env or training.env_id
+        if not env_id:
+            raise BadInput(f"{name} does not say which environment it is for. Name one with --env.")
+        env = EnvSpec(
+            id=env_id,
+            arguments={**training.env_args, **settings.env_args},
+            factory=settings.factory,
+            imports=list(dict.fromkeys([*settings.imports, *training.imports])),
+            wrappers=[
+                *training.wrappers,
+                *(each for each in settings.wrappers if each not in training.wrappers),
+            ],
+            vec_wrappers=training.vec_wrappers,
+            seed_globals=settings.seed_globals,
+            fresh=settings.fresh_envs,
+        )
+        return self._examine(env, settings)
+
+    def match(
+        self,
+        policy: PolicyArtifact,
+        env: EnvSpec,
+        info: EnvInfo,
+        training: TrainingConfig,
+        settings: Settings,
+    ) -> RolloutSpec:
+        """A policy on an environment, if it fits, with no back end yet."""
+        spec = RolloutSpec(
+            policy=policy,
+            env=env,
+            info=info,
+            deterministic=training.deterministic
+            if settings.deterministic is None
+            else settings.deterministic,
+            max_steps=min(filter(None, (settings.max_steps, info.time_limit)), default=DEFAULT_MAX_STEPS),
+            frame_stack=settings.frame_stack or training.frame_stack,
+            episode_timeout=settings.episode_timeout,
+            metrics=list(dict.fromkeys(settings.metrics)),
+            slices=list(dict.fromkeys(settings.by)),
+        )
+        if policy.format:
+            spec = FORMATS[policy.format].adapt(spec, settings, self.helper)
+        policy = spec.policy
+        spec = spec.warning(*(f"{policy.name}: {text}" for text in policy.warnings))
+        if policy.observations and policy.actions:
+            wanted, given = (policy.observations, policy.actions), (info.observations, info.actions)
+            is_normalised = policy.statistics is not None
+            spec = spec.warning(
+                *check_fit(policy.name, env.id, wanted, given, spec.frame_stack, is_normalised)
+            )
+        return spec.warning(*_env_warnings(spec, settings.max_steps))
+
+    def place(self, spec: RolloutSpec, settings: Settings) -> RolloutSpec:
+        """With the first back end that can run it, and after that the others that give the same bits."""
+        if settings.engine == "auto":
+            candidates = [name for name in BACKENDS if BACKENDS[name].automatic]
+        else:
+            candidates = [settings.engine]
+        first = next((name for name in candidates if not BACKENDS[name].obstacle(spec)), None)
+        if first is None:
+            raise BadInput(BACKENDS[candidates[-1]].obstacle(spec))
+        names = list(BACKENDS)
+        alike = [
+            name
+            for name in names[names.index(first) + 1 :]
+            if BACKENDS[name].engine == BACKENDS[first].engine
+        ]
+        spec = replace(spec, backends=[first, *(name for name in alike if not BACKENDS[name].obstacle(spec))])
+        return BACKENDS[first].adapt(spec, self.helper)
+
+    def _plan_one(self, found: FoundPolicy, training: TrainingConfig, settings: Settings) -> RolloutSpec:
+        training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
+        env, info = self.environment(found.name, training, settings)
+        policy = prepare_policy(dataclasses.replace(found, training=training), self.helper, env.imports)
+        return self.place(self.match(policy, env, info, training, settings), settings)
+
+    def _examine(self, env: EnvSpec, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
+        info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
+        if info.stock_match and info.reproducible:
+            return self._examine(info.stock_match, settings)
+        if info.stock and info.flaw == "carries state":
+            # In the user's own code it may be meant, as a curriculum is. In a stock simulator it is residue.
+            env = replace(env, fresh=True)
+            info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
+        return env, info
+
+
+def _shared_training(policy: FoundPolicy, others: list[TrainingConfig]) -> TrainingConfig:
+    """A policy with no training run plays the environment of those beside it, if they agree on one."""
+    if not others or any((o.env_id, o.env_args) != (others[0].env_id, others[0].env_args) for o in others):
+        return TrainingConfig()
+    shared = replace(others[0], frame_stack=1)
+    return shared if FORMATS[policy.format].takes_wrappers else replace(shared, wrappers=[], vec_wrappers=[])
 
 
 def _refusal(reasons: dict[str, str], usable: int) -> BadInput:
@@ -65,164 +181,21 @@ def _refusal(reasons: dict[str, str], usable: int) -> BadInput:
     )
 
 
-def names_a_file(text: str) -> bool:
-    return not (text == RANDOM or (is_reference(text) and not Path(text).exists()))
-
-
-def _find(policies: Sequence[Policy], settings: Settings) -> Iterator[FoundPolicy | PolicyArtifact]:
-    """In the order given. Files are found together, so that their names tell them apart."""
-    paths = [policy for policy in policies if isinstance(policy, str) and names_a_file(policy)]
-    files = iter(find_policies(paths, settings.checkpoints, settings.normalize))
-    counts = {
-        path: len(find_policies([path], settings.checkpoints, settings.normalize)) for path in paths[:-1]
-    }
-    taken: set[str] = set()
-    for policy in policies:
-        group: list[FoundPolicy | PolicyArtifact]
-        if not isinstance(policy, str):
-            group = [policy]
-        elif policy in paths:
-            group = list(itertools.islice(files, counts.get(policy)))
-        else:
-            group = [
-                PolicyArtifact(name=policy, kind="random" if policy == RANDOM else "agent", algorithm=policy)
-            ]
-        for each in group:
-            names = (each.name if n == 1 else f"{each.name} ({n})" for n in itertools.count(1))
-            taken.add(name := next(name for name in names if name not in taken))
-            yield (
-                replace(each, name=name)
-                if isinstance(each, FoundPolicy)
-                else msgspec.structs.replace(each, name=name)
-            )
-
-
-def _recipe_for(policy: FoundPolicy | PolicyArtifact, others: list[TrainingConfig]) -> TrainingConfig:
-    """`random` and agents play the environment of the saved policies beside them, if those agree on one."""
-    if isinstance(policy, FoundPolicy):
-        return policy.training
-    if others and all(
-        (other.env_id, other.env_args) == (others[0].env_id, others[0].env_args) for other in others
-    ):
-        shared = msgspec.structs.replace(others[0], frame_stack=1)
-        return (
-            shared
-            if policy.kind == "random"
-            else msgspec.structs.replace(shared, wrappers=[], vec_wrappers=[])
+def _env_warnings(spec: RolloutSpec, asked_steps: int | None) -> Iterator[str]:
+    env, info = spec.env.id, spec.info
+    limit = info.time_limit
+    if info.flaw:
+        cause, remedy = _FLAWS[info.flaw]
+        yield f"{env} is not reproducible: {cause}. {_COST} {remedy}"
+    if not info.checked:
+        yield f"{env} crashed or hung under random actions, so it is not known whether it is reproducible."
+    if asked_steps and limit and asked_steps > limit:
+        yield (
+            f"{env} ends its episodes after {limit:,} steps, before --max-steps does. "
+            f"To raise its own limit, use --env-arg max_episode_steps={asked_steps}."
         )
-    return TrainingConfig()
-
-
-def plan_subject(
-    found: FoundPolicy | PolicyArtifact, recipe: TrainingConfig, settings: Settings, session: Session
-) -> Subject:
-    env, surveyed = _survey(_env_spec(found.name, recipe, settings), settings, session)
-    facts = surveyed.facts
-    if settings.engine == "envpool":
-        facts = session.helper.call("farm.envs.backends.envpool:inspect_pool", env, facts)
-    frames = settings.frame_stack or recipe.frame_stack
-    policy, code = _prepare(found, frames, env, facts, session)
-    warnings = [f"{policy.name}: {warning}" for warning in policy.warnings]
-    if policy.observations and policy.actions:
-        wanted, given = (policy.observations, policy.actions), (facts.observations, facts.actions)
-        warnings += check_fit(policy.name, env.id, wanted, given, frames, policy.statistics is not None)
-    deterministic = recipe.deterministic if settings.deterministic is None else settings.deterministic
-    setup = RolloutSpec(
-        policy=policy,
-        env=env,
-        facts=facts,
-        engine=_engine(env, facts, policy, settings),
-        deterministic=deterministic and policy.kind != "random",
-        max_steps=_max_steps(settings.max_steps, facts),
-        frame_stack=1 if policy.kind == "random" else frames,
-        episode_timeout=settings.episode_timeout,
-        metrics=list(dict.fromkeys(settings.metrics)),
-        slices=list(dict.fromkeys(settings.by)),
-        agent_slots=_agent_slots(facts, settings) if policy.kind == "agent" else 0,
-    )
-    warnings += doubts_about_env(setup, surveyed.trial, settings.max_steps)
-    if setup.engine == "envpool":
-        warnings.append(
-            f"{env.id} runs on EnvPool, whose generators and physics are its own. The rows repeat, but a "
-            "seed starts another episode than in Gymnasium, and the mean may differ. Compare the score only "
-            "with others from EnvPool."
+    if not (asked_steps or limit) and info.endless:
+        yield (
+            f"{env} has no time limit and may never end an episode. Episodes are cut at "
+            f"{DEFAULT_MAX_STEPS:,} steps; set another limit with --max-steps."
         )
-    return Subject(setup=setup, trial=surveyed.trial, code=facts.code | code, warnings=warnings)
-
-
-def _env_spec(name: str, recipe: TrainingConfig, settings: Settings) -> EnvSpec:
-    env_id = settings.env or recipe.env_id
-    if not env_id:
-        raise BadInput(f"{name} does not say which environment it is for. Name one with --env.")
-    return EnvSpec(
-        id=env_id,
-        arguments={**recipe.env_args, **settings.env_args},
-        factory=settings.factory,
-        imports=list(dict.fromkeys([*settings.imports, *recipe.imports])),
-        wrappers=[*recipe.wrappers, *(each for each in settings.wrappers if each not in recipe.wrappers)],
-        vec_wrappers=recipe.vec_wrappers,
-        seed_globals=settings.seed_globals,
-        fresh=settings.fresh_envs,
-    )
-
-
-def _survey(env: EnvSpec, settings: Settings, session: Session) -> tuple[EnvSpec, Surveyed]:
-    surveyed = session.survey.of(env, settings.max_steps, settings.episode_timeout)
-    if surveyed.facts.twin and surveyed.trial.checked and not surveyed.trial.flaw:
-        return _survey(surveyed.facts.twin, settings, session)
-    if surveyed.facts.stock and surveyed.trial.flaw == "carries state":
-        # In the user's own code it may be meant, as a curriculum is. In a stock simulator it is residue.
-        env = msgspec.structs.replace(env, fresh=True)
-        surveyed = session.survey.of(env, settings.max_steps, settings.episode_timeout)
-    return env, surveyed
-
-
-def _prepare(
-    found: FoundPolicy | PolicyArtifact, frames: int, env: EnvSpec, facts: EnvInfo, session: Session
-) -> tuple[PolicyArtifact, dict[str, FileRef]]:
-    """The policy, and the user's code that it needs."""
-    helper = session.helper
-    if isinstance(found, FoundPolicy):
-        found = replace(found, training=msgspec.structs.replace(found.training, frame_stack=frames))
-        policy = prepare_policy(found, helper, env.imports)
-        if policy.modules and policy.kind == "torch":
-            return policy, helper.call("farm.inputs.user_code:import_own_code", policy.modules)
-        return policy, {}
-    if found.kind == "agent":
-        pickled = found.source and Path(found.source.path)
-        return found, helper.call("farm.policies.runtimes.agent:inspect_agent", found.algorithm, pickled)
-    if facts.actions.kind in ("Dict", "Other"):
-        raise BadInput(
-            f"`random` draws from Box, Discrete, MultiDiscrete and MultiBinary spaces, "
-            f"and {env.id} has another kind of action. Write an agent with batched_step."
-        )
-    return msgspec.structs.replace(found, uses_masks=facts.has_masks and facts.actions.kind != "Box"), {}
-
-
-def _engine(env: EnvSpec, facts: EnvInfo, policy: PolicyArtifact, settings: Settings) -> Engine:
-    if facts.array:
-        if settings.engine != "auto":
-            raise BadInput(
-                f"{env.id} is an array environment, so it cannot run on {settings.engine}. Drop --engine."
-            )
-        return "array"
-    if settings.engine == "envpool":
-        if policy.kind == "agent" or policy.uses_masks:
-            raise BadInput(
-                "EnvPool gives no action masks, and cannot seed the next episode of one slot as an agent "
-                f"with batched_step needs. For {policy.name}, drop --engine envpool."
-            )
-        return "envpool"
-    physics = {key: value for key, value in env.arguments.items() if key != "max_episode_steps"}
-    plain = facts.stock and facts.bare and facts.time_limit and policy.kind != "agent"
-    return "array" if settings.engine == "auto" and plain and implements(env.id, physics) else "gymnasium"
-
-
-def _max_steps(asked: int | None, facts: EnvInfo) -> int:
-    return min(filter(None, (asked, facts.time_limit)), default=DEFAULT_MAX_STEPS)
-
-
-def _agent_slots(facts: EnvInfo, settings: Settings) -> int:
-    if facts.array:
-        raise BadInput("An agent with batched_step needs a Gymnasium environment, not an array one.")
-    return settings.num_envs or DEFAULT_AGENT_SLOTS

@@ -1,173 +1,127 @@
-"""The worker's side of an evaluation: builds the policy and environment, and runs batches of episodes."""
+"""The worker's side: builds what a spec names, and plays batches of episodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import msgspec
-import numpy as np
 
-from farm.envs.backends.classic.fused import FusedLoop
-from farm.envs.gymnasium_slots import open_slots
-from farm.envs.outcomes import FAILED, Outcomes
+from farm.envs.backends import BACKENDS, NativeLoop
+from farm.envs.outcomes import Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput
 from farm.inputs.references import import_module
-from farm.kernels.network import Head, Network, load_scalings
-from farm.policies.actor import Actor
-from farm.policies.building import build_actor
-from farm.policies.runtimes.agent import AgentActor, load_agent
-from farm.policies.runtimes.native import LoweredActor
-from farm.rollout.loop import UNUSABLE_OUTPUT, EpisodeLoop
+from farm.kernels.network import Network
+from farm.policies.actor import Actor, GroupActor
+from farm.policies.runtimes import NetworkRuntime, build_actor
+from farm.rollout.loop import EpisodeLoop
+from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
-from farm.rollout.transforms import ObservationPipeline
-from farm.seeds import SEED_COUNT, episode_seeds, seed_global_generators
-from farm.spaces import Space
-from farm.work import Batch, Rows, Runner
+from farm.rollout.transforms import open_pipeline, scalings_in
+from farm.seeds import episode_seeds, seed_global_generators
+from farm.work import Batch, Rows, Runner, read_payload
 
-GYMNASIUM_SLOTS = 32
-ARRAY_SLOTS = 256
-
-_warm_slots: dict[bytes, Slots] = {}
-"""The simulators last used, which the next policy on the same environment takes over."""
+_warm_slots: dict[bytes, tuple[str, Slots]] = {}
+"""The simulators last used and their back end, which the next policy on the same environment takes over."""
 
 
 def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
-    setup, run_seed = msgspec.msgpack.decode(payload, type=tuple[RolloutSpec, int])
-    return open_runner(setup, run_seed, files)
+    spec, run_seed = read_payload(payload, tuple[RolloutSpec, int])
+    return open_runner(spec, run_seed, files)
 
 
-def open_runner(setup: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
-    return FusedRunner(setup, run_seed, files) if setup.fused else LoopRunner(setup, run_seed, files)
+def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
+    if spec.fused:
+        network = cast(NetworkRuntime, spec.runtime).network(spec.policy, files)
+        if loop := open_native_loop(spec, files, network):
+            return FusedRunner(loop, run_seed, computed_by(spec.backends[0], loop))
+    return LoopRunner(spec, run_seed, files)
+
+
+def computed_by(backend: str, player: object) -> str:
+    """What a batch records of how it was computed: the back end, and the actor or the native loop."""
+    return f"{backend}/{type(player).__name__}"
 
 
 class FusedRunner:
-    def __init__(self, setup: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> None:
-        network = Network.load(files["network"]) if "network" in files else _uniform(setup)
-        scaling = load_scalings(files["scalings"])[""] if "scalings" in files else None
+    """Plays in a back end's native loop."""
+
+    def __init__(self, loop: NativeLoop, run_seed: int, way: str) -> None:
+        self._loop = loop
         self._run_seed = run_seed
-        self._loop = FusedLoop(
-            setup.env.id, setup.physics, network, scaling, setup.deterministic, setup.max_steps
-        )
+        self._way = way
 
     def run(self, batch: Batch) -> Rows:
-        outcomes = Outcomes(batch.stop - batch.start)
         seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
-        outcomes.returns, outcomes.lengths, outcomes.status = self._loop.run(seeds)[:3]
-        for index in np.flatnonzero(outcomes.status == FAILED).tolist():
-            outcomes.fail(index, UNUSABLE_OUTPUT)
-        return outcomes.rows(batch.start)
+        return self._loop.play(seeds, batch.pulse, batch.start).rows(batch.start, self._way)
 
 
 class LoopRunner:
+    """Plays in the general loop."""
+
     def __init__(
-        self, setup: RolloutSpec, run_seed: int, files: Mapping[str, Path], slots: Slots | None = None
+        self,
+        spec: RolloutSpec,
+        run_seed: int,
+        files: Mapping[str, Path],
+        slots: Slots | None = None,
+        observers: Sequence[Observer] = (),
     ) -> None:
-        """`slots` replaces the environment, as when a replay is filmed."""
-        for module in setup.env.imports:
+        """`slots` replaces the environment, and `observers` join the spec's own, as for a video."""
+        for module in spec.env.imports:
             import_module(module)
-        self._setup, self._run_seed = setup, run_seed
-        self._new_actor = _actor_source(setup, files)
-        count = slot_count(setup, self._new_actor())
-        self._slots = (lambda: slots) if slots else (lambda: warm_slots(setup, files.get("factory"), count))
-        scalings = load_scalings(files["scalings"]) if "scalings" in files else {}
-        self._sight = ObservationPipeline(
-            setup.facts.observations,
-            self._slots().count,
-            scalings,
-            setup.frame_stack,
-            setup.policy.observations,
-        )
+        self._spec = spec
+        self._run_seed = run_seed
+        self._factory = files.get("factory")
+        self._given_slots = slots
+        self._actor = build_actor(spec.policy, files, spec.deterministic)
+        self._observers = [*observers_for(spec, self._actor), *observers]
+        self._pipeline = open_pipeline(spec, files, self._open()[1].count)
 
     def run(self, batch: Batch) -> Rows:
-        setup, count = self._setup, batch.stop - batch.start
+        spec = self._spec
+        backend, slots = self._open()
+        way = computed_by(backend, self._actor)
+        loop = EpisodeLoop(spec, slots, self._pipeline, self._observers)
         seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
-        loop = EpisodeLoop(self._slots(), self._sight, setup.max_steps, setup.metrics, setup.slices)
-        if not setup.agent_slots:
-            return loop.run(self._new_actor(), seeds, batch.pulse, batch.start).rows(batch.start)
-        outcomes = Outcomes(count, setup.metrics, setup.slices)
-        for low in range(0, count, setup.group):
+        if not spec.policy.group_slots:
+            return loop.run(self._actor, seeds, batch.pulse, batch.start).rows(batch.start, way)
+        outcomes = Outcomes(len(seeds), spec.metrics, spec.slices)
+        for low in range(0, len(seeds), spec.group):
             seed_global_generators(int(seeds[low]))
-            group = seeds[low : low + setup.group]
-            outcomes.paste(low, loop.run(self._new_actor(), group, batch.pulse, batch.start + low))
-        return outcomes.rows(batch.start)
+            cast(GroupActor, self._actor).begin_group()
+            group = seeds[low : low + spec.group]
+            outcomes.paste(low, loop.run(self._actor, group, batch.pulse, batch.start + low))
+        return outcomes.rows(batch.start, way)
+
+    def _open(self) -> tuple[str, Slots]:
+        if self._given_slots:
+            return self._spec.backends[0], self._given_slots
+        return warm_slots(self._spec, self._factory, self._actor)
 
 
-def slot_count(setup: RolloutSpec, actor: Actor) -> int:
-    if setup.env.seed_globals and not setup.agent_slots:
-        return 1
-    return actor.fixed_slots or (GYMNASIUM_SLOTS if setup.engine == "gymnasium" else ARRAY_SLOTS)
+def open_native_loop(spec: RolloutSpec, files: Mapping[str, Path], network: Network) -> NativeLoop | None:
+    return spec.backend.native_loop(spec, files.get("factory"), network, scalings_in(files))
 
 
-def warm_slots(setup: RolloutSpec, factory: Path | None, count: int) -> Slots:
-    env = msgspec.structs.replace(setup.env, factory=None)
-    code = {path: file.sha256 for path, file in setup.facts.code.items()}
-    key = msgspec.msgpack.encode(
-        [
-            env,
-            setup.env.factory and setup.env.factory.sha256,
-            code,
-            setup.engine,
-            setup.episode_timeout,
-            _needs_only_physics(setup),
-            count,
-        ]
-    )
+def warm_slots(spec: RolloutSpec, factory: Path | None, actor: Actor) -> tuple[str, Slots]:
+    """The first of the spec's back ends that opens here, and its slots."""
+    if spec.env.seed_globals and not spec.policy.group_slots:
+        count = 1
+    else:
+        count = actor.fixed_slots or spec.backend.slots
+    env = msgspec.structs.replace(spec.env, factory=None)
+    content = [file.sha256 for file in (spec.env.factory, *spec.info.code.values()) if file]
+    key = msgspec.msgpack.encode([env, content, spec.backends, spec.episode_timeout, count])
     if key not in _warm_slots:
         while _warm_slots:
-            _warm_slots.popitem()[1].close()
-        _warm_slots[key] = _open(setup, factory, count)
+            _warm_slots.popitem()[1][1].close()
+        _warm_slots[key] = _open_first(spec, factory, count)
     return _warm_slots[key]
 
 
-def _open(setup: RolloutSpec, factory: Path | None, count: int) -> Slots:
-    if setup.compiled:
-        from farm.envs.backends.classic.array_env import ClassicEnv
-
-        return Slots(ClassicEnv(setup.env.id, setup.physics, count))
-    if setup.engine == "envpool":
-        from farm.envs.backends.envpool import PooledSlots
-
-        return PooledSlots(setup.env, count)
-    slots: Slots | None = None
-    if _needs_only_physics(setup):
-        from farm.envs.backends.direct import open_direct
-
-        slots = open_direct(setup.env, count)
-    slots = slots or open_slots(setup.env, factory, count, setup.episode_timeout)
-    for what, then, space in (
-        ("observations", setup.facts.observations, slots.observation_space),
-        ("actions", setup.facts.actions, slots.action_space),
-    ):
-        if str(now := Space.of(space)) != str(then):
-            raise BadInput(
-                f"The {what} of {setup.env.id} were {then} when the run began, and are {now} here. "
-                "Use the same version of the environment everywhere."
-            )
-    return slots
-
-
-def _needs_only_physics(setup: RolloutSpec) -> bool:
-    """The environment is a stock one with no wrapper, and nothing reads its infos or times its steps."""
-    watched = setup.metrics or setup.slices or setup.agent_slots or setup.episode_timeout
-    return setup.facts.stock and setup.facts.bare and not watched
-
-
-def _actor_source(setup: RolloutSpec, files: Mapping[str, Path]) -> Callable[[], Actor]:
-    """An agent is made afresh for each group. Any other policy keeps nothing between episodes."""
-    if setup.policy.kind == "agent":
-        agent_class = load_agent(setup.policy.algorithm, files.get("agent"))
-        return lambda: AgentActor(agent_class, setup.agent_slots, setup.facts.actions, _seed_for_agent)
-    if setup.policy.kind == "random":
-        actor: Actor = LoweredActor(_uniform(setup), deterministic=False, uses_masks=setup.policy.uses_masks)
-    else:
-        actor = build_actor(setup.policy, files, setup.deterministic)
-    return lambda: actor
-
-
-def _seed_for_agent(seed: int) -> None:
-    """Only a worker's first group makes environments, and what they draw must not shift an agent's draws."""
-    seed_global_generators(seed + SEED_COUNT)
-
-
-def _uniform(setup: RolloutSpec) -> Network:
-    return Network(setup.facts.observations, (), Head("uniform", setup.facts.actions))
+def _open_first(spec: RolloutSpec, factory: Path | None, count: int) -> tuple[str, Slots]:
+    for name in spec.backends:
+        if slots := BACKENDS[name].open(spec, factory, count):
+            return name, slots
+    raise BadInput(f"{spec.env.id} cannot run on {spec.backend.title} on this host. Use --engine gymnasium.")

@@ -1,59 +1,124 @@
-"""What a user asks of an evaluation, from flags, a config file or Python."""
+"""What a user asks of episodes. Each option is declared here alone, for flags, config files and Python."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from farm.errors import BadInput
-from farm.inputs.literals import require_plain
-from farm.inputs.wrappers import WrapperSpec
+from farm.inputs.options import check_limits, option
 from farm.seeds import MOST_EPISODES, SEED_COUNT
-from farm.work import FileRef
+
+if TYPE_CHECKING:
+    from farm.inputs.wrappers import WrapperSpec
+    from farm.work import FileRef
 
 DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
-DEFAULT_AGENT_SLOTS = 4
 ENGINES = ("auto", "gymnasium", "envpool")
+"""`auto`, and the back ends that can be asked for by name."""
+
+_environment = partial(option, group="environment")
+_episodes = partial(option, group="episodes")
+_code = partial(option, group="code", repeats=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """None leaves a choice to the policy's training run, or to the default."""
 
-    env: str | None = None
-    factory: FileRef | None = None
-    env_args: Mapping[str, Any] = field(default_factory=dict)
-    episodes: int | None = None
-    seed: int = 0
-    deterministic: bool | None = None
-    max_steps: int | None = None
-    episode_timeout: float | None = None
-    checkpoints: str | None = None
-    normalize: str | None = None
-    wrappers: Sequence[WrapperSpec] = ()
-    frame_stack: int | None = None
-    failed_return: float | None = None
-    metrics: Sequence[str] = ()
-    by: Sequence[str] = ()
-    engine: str = "auto"
-    precision: float | None = None
-    num_envs: int | None = None
-    seed_globals: bool = False
-    fresh_envs: bool = False
-    imports: Sequence[str] = ()
-    ship: Sequence[str] = ()
+    env: str | None = _environment(
+        None, "text", "A Gymnasium id or module:callable. [default: the Zoo folder's]", metavar="ID"
+    )
+    factory: "FileRef | None" = None
+    """A pickled function that makes the environment, from a Python caller."""
+    env_args: Mapping[str, Any] = _environment(
+        {}, "settings", "An argument of the environment. Repeats.", flag="--env-arg"
+    )
+    normalize: str | None = _environment(
+        None, "statistics", "The VecNormalize statistics, or none to do without."
+    )
+    wrappers: "Sequence[WrapperSpec]" = _environment(
+        (),
+        "wrapper",
+        "Wrap the environment, innermost first. Repeats.",
+        flag="--wrapper",
+        metavar="MODULE:NAME",
+        repeats=True,
+    )
+    frame_stack: int | None = _environment(None, "whole", "Stack this many observations.", limits=(1, 1024))
+    max_steps: int | None = _environment(
+        None,
+        "whole",
+        "Cut episodes at this length. [default: the environment's limit, else 100000]",
+        limits=(1, 2**31 - 1),
+    )
+    episode_timeout: float | None = _environment(
+        None, "real", "Fail an episode whose steps take longer.", metavar="SECONDS"
+    )
+    engine: str = _environment(
+        "auto", "text", "What simulates the environment. [default: auto]", words=ENGINES
+    )
+    seed_globals: bool = _environment(
+        False, "switch", "Seed the global random, NumPy and torch generators for each episode."
+    )
+    fresh_envs: bool = _environment(False, "switch", "Make the environment anew for each episode.")
+
+    episodes: int | None = _episodes(
+        None,
+        "whole",
+        "For each policy; with --precision, the most. [default: 1000]",
+        limits=(1, MOST_EPISODES),
+    )
+    seed: int = option(0, "whole", "The run's seed. [default: 0]", limits=(0, SEED_COUNT - 1), group="seed")
+    deterministic: bool | None = _episodes(
+        None, "switch", "Take the likeliest action. [default, except for Atari and MiniGrid]"
+    )
+    stochastic: bool | None = _episodes(None, "switch", "Sample actions.")
+    """Only as given: it is folded into `deterministic`."""
+    precision: float | None = _episodes(
+        None, "real", "Run until the 95% confidence interval is this narrow.", metavar="HALF_WIDTH"
+    )
+    checkpoints: str | None = _episodes(
+        None, "text", "Which models of a folder to take.", words=("final", "best", "all")
+    )
+    metrics: Sequence[str] = _episodes(
+        (),
+        "text",
+        "Record this number from the final info, or with sum:KEY its sum over steps. Repeats.",
+        flag="--metric",
+        metavar="KEY",
+        repeats=True,
+    )
+    by: Sequence[str] = _episodes(
+        (), "text", "Give scores for each value of this info key. Repeats.", metavar="KEY", repeats=True
+    )
+    failed_return: float | None = _episodes(
+        None, "real", "Score failed episodes so, instead of leaving them out."
+    )
+    num_envs: int | None = _episodes(
+        None, "whole", "Slots of an agent with batched_step. [default: 4]", limits=(1, 4096)
+    )
+
+    imports: Sequence[str] = _code(
+        (),
+        "text",
+        "Import this first, everywhere, to register environments. Repeats.",
+        flag="--import",
+        metavar="MODULE",
+    )
+    ship: Sequence[str] = _code(
+        (), "path", "Also send this package or asset folder to remote hosts. Repeats.", metavar="PATH"
+    )
 
     def __post_init__(self) -> None:
-        for flag, value, least, most in (
-            ("--episodes", self.episodes, 1, MOST_EPISODES),
-            ("--seed", self.seed, 0, SEED_COUNT - 1),
-            ("--max-steps", self.max_steps, 1, 2**31 - 1),
-            ("--frame-stack", self.frame_stack, 1, 1024),
-            ("--num-envs", self.num_envs, 1, 4096),
-        ):
-            if value is not None and not least <= value <= most:
-                raise BadInput(f"{flag} must be from {least} to {most:,}, not {value:,}.")
+        from farm.inputs.literals import require_plain
+        from farm.inputs.wrappers import parse_wrapper
+
+        object.__setattr__(self, "wrappers", [parse_wrapper(each) for each in self.wrappers])
+        self._fold_stochastic()
+        check_limits(self)
         for flag, amount in (("--episode-timeout", self.episode_timeout), ("--precision", self.precision)):
             if amount is not None and not 0 < amount < math.inf:
                 raise BadInput(f"{flag} must be a number above 0, not {amount}.")
@@ -72,3 +137,11 @@ class Settings:
     def total(self) -> int:
         """With a precision, the most that are run."""
         return self.episodes or (DEFAULT_MOST_FOR_PRECISION if self.precision else DEFAULT_EPISODES)
+
+    def _fold_stochastic(self) -> None:
+        if self.stochastic is None:
+            return
+        if self.deterministic == self.stochastic:
+            raise BadInput("--deterministic and --stochastic contradict each other. Give one.")
+        object.__setattr__(self, "deterministic", not self.stochastic)
+        object.__setattr__(self, "stochastic", None)

@@ -1,144 +1,148 @@
-"""Everything but the seed that decides an episode. A run stores it, and each worker builds from it."""
+"""The plan for one policy's episodes. A run stores it, and each worker builds from it."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
-from farm.envs.gymnasium_slots import Engine
-from farm.envs.spec import EnvInfo, EnvSpec, EnvTrial
+from farm.envs.backends import BACKENDS, Backend
+from farm.envs.spec import EnvInfo, EnvSpec
 from farm.helper import Helper
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.preparing import policy_files
-from farm.policies.runtimes.agent import EPISODES_PER_SLOT
+from farm.policies.runtimes import RUNTIMES, NetworkRuntime, Runtime, policy_packages
+from farm.policies.sources import policy_files
 from farm.store.folder import RunFolder
 from farm.work import FileRef, Task
 
+EPISODES_PER_SLOT = 4
+"""A group has this many episodes for each of its policy's slots."""
+DEFAULT_STALL_SECONDS = 60.0
+_CANARY_EPISODES = 4
+_MOST_IN_BATCH = 65_536
+_MOST_FUSED_STEPS = 10**8
+_STEPPED_BATCH_SECONDS = 1.2
+"""Slots fall idle at the end of a batch, so a loop that Python steps wants fewer, longer batches."""
+
 
 class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything but the seed that decides a row, and the ways in which a row may be computed."""
+
     policy: PolicyArtifact
     env: EnvSpec
-    facts: EnvInfo
-    engine: Engine
+    info: EnvInfo
+    backends: list[str] = []
+    """They give the same bits. A worker takes the first that passes its check, and each batch says which."""
     deterministic: bool
     max_steps: int
     frame_stack: int = 1
     episode_timeout: float | None = None
     metrics: list[str] = []
     slices: list[str] = []
-    agent_slots: int = 0
-
-    @property
-    def group(self) -> int:
-        """How many episodes are run, retried and replayed as one."""
-        return self.agent_slots * EPISODES_PER_SLOT or 1
-
-    @property
-    def compiled(self) -> bool:
-        """Whether it runs on farm's own version of a stock environment."""
-        return self.engine == "array" and not self.facts.array
-
-    @property
-    def physics(self) -> dict[str, object]:
-        """The arguments of farm's own version of a stock environment."""
-        return {key: value for key, value in self.env.arguments.items() if key != "max_episode_steps"}
-
-    @property
-    def fused(self) -> bool:
-        dense = self.policy.kind in ("lowered", "random") and not self.policy.uses_masks
-        return self.compiled and dense and self.frame_stack == 1 and not (self.metrics or self.slices)
-
-    @property
-    def mode(self) -> str:
-        if self.policy.kind == "agent":
-            return "agent's own"
-        return "deterministic" if self.deterministic else "sampled"
-
-    @property
-    def path(self) -> str:
-        """For people: how the policy and the environment run."""
-        policy = {"lowered": "lowered kernel", "torch": "torch", "random": "random", "agent": "Python agent"}
-        env = {"array": "array environment", "gymnasium": "Gymnasium", "envpool": "EnvPool"}
-        joint = "fused with" if self.fused else "on"
-        return f"{policy[self.policy.kind]} {joint} {env[self.engine]}"
-
-
-DEFAULT_STALL_SECONDS = 60.0
-_CANARY_EPISODES = 4
-_MOST_FUSED_STEPS = 10**8
-_STEPPED_BATCH_SECONDS = 1.2
-"""Slots fall idle at the end of a batch, so a loop that Python steps wants fewer, longer batches."""
-
-
-class Subject(msgspec.Struct, frozen=True, kw_only=True):
-    setup: RolloutSpec
-    trial: EnvTrial
-    code: dict[str, FileRef] = {}
-    """The user's modules that the policy and the environment import."""
     warnings: list[str] = []
 
     @property
     def name(self) -> str:
-        return self.setup.policy.name
+        return self.policy.name
+
+    @property
+    def backend(self) -> Backend:
+        """The first choice."""
+        return BACKENDS[self.backends[0]]
+
+    @property
+    def runtime(self) -> Runtime:
+        return RUNTIMES[self.policy.runtime]
+
+    @property
+    def group(self) -> int:
+        """How many episodes are run, retried and replayed as one."""
+        return self.policy.group_slots * EPISODES_PER_SLOT or 1
+
+    @property
+    def reads_infos(self) -> bool:
+        return bool(self.metrics or self.slices or self.policy.group_slots)
+
+    @property
+    def fused(self) -> bool:
+        """Whether whole episodes run in a native loop."""
+        return isinstance(self.runtime, NetworkRuntime) and self.backend.fuses(self)
+
+    @property
+    def mode(self) -> str:
+        return self.runtime.own_mode or ("deterministic" if self.deterministic else "sampled")
+
+    @property
+    def path(self) -> str:
+        """For people: how the policy and the environment run."""
+        joint = "fused with" if self.fused else "on"
+        return f"{self.runtime.title} {joint} {self.backend.title}"
+
+    @property
+    def code(self) -> dict[str, FileRef]:
+        """The user's modules that the policy and the environment import."""
+        return self.info.code | self.policy.code
+
+    def warning(self, *texts: str) -> Self:
+        """With more warnings."""
+        return replace(self, warnings=list(dict.fromkeys([*self.warnings, *texts])))
+
+    def renamed(self, name: str) -> Self:
+        before = f"{self.name}: "
+        warnings = [f"{name}: {w.removeprefix(before)}" if w.startswith(before) else w for w in self.warnings]
+        return replace(self, policy=replace(self.policy, name=name), warnings=warnings)
 
     def inputs(self) -> list[FileRef]:
-        """The files whose change would change the rows."""
-        policy = self.setup.policy
-        return [file for file in (policy.source, policy.statistics, self.setup.env.factory) if file]
+        """The files, other than code, whose change would change the rows."""
+        return [file for file in (self.policy.source, self.policy.statistics, self.env.factory) if file]
 
-    def located(self, run: RunFolder) -> "Subject":
+    def located(self, run: RunFolder) -> Self:
         """With the run's own copies of the files that it keeps."""
-        replace, policy, env = msgspec.structs.replace, self.setup.policy, self.setup.env
         policy = replace(
-            policy,
-            source=policy.source and run.locate(policy.source),
-            statistics=policy.statistics and run.locate(policy.statistics),
+            self.policy,
+            source=self.policy.source and run.locate(self.policy.source),
+            statistics=self.policy.statistics and run.locate(self.policy.statistics),
         )
-        env = replace(env, factory=env.factory and run.locate(env.factory))
-        return replace(self, setup=replace(self.setup, policy=policy, env=env))
+        env = replace(self.env, factory=self.env.factory and run.locate(self.env.factory))
+        return replace(self, policy=policy, env=env)
 
     def files(self, helper: Helper) -> dict[str, FileRef]:
-        policy, env = self.setup.policy, self.setup.env
-        if policy.kind == "agent":
-            files = {"agent": policy.source} if policy.source else {}
-        else:
-            files = policy_files(policy, helper, env.imports)
-        return files | ({"factory": env.factory} if env.factory else {})
+        """What a worker reads."""
+        files = policy_files(self.policy, helper, self.env.imports)
+        if self.env.factory:
+            files["factory"] = self.env.factory
+        return files
 
-    def task(self, name: str, seed: int, helper: Helper, shipped: Mapping[str, FileRef]) -> Task:
-        setup = self.setup
-        reproducible = self.trial.checked and not self.trial.flaw
+    def task(
+        self, name: str, seed: int, files: Mapping[str, FileRef], shipped: Mapping[str, FileRef]
+    ) -> Task:
+        """The cluster's task, whose units are these episodes."""
+        fused = self.fused
+        most_fused = max(1, min(_MOST_IN_BATCH, _MOST_FUSED_STEPS // self.max_steps))
+        least = self.runtime.least_batch(self.info.observations) or max(self.backend.least_batch, self.group)
         return Task(
             name=name,
             entry="farm.rollout.runner:start",
-            payload=msgspec.msgpack.encode((setup, seed)),
-            files=self.files(helper),
+            payload=msgspec.msgpack.encode((self, seed)),
+            files=files,
             shipped={**self.code, **shipped},
             packages=self._packages(),
-            grain=setup.group,
-            least_batch=self._least_batch(),
-            most_batch=max(1, min(65_536, _MOST_FUSED_STEPS // setup.max_steps)) if setup.fused else 65_536,
-            canary=max(_CANARY_EPISODES, setup.group) if reproducible else 0,
-            batch_seconds=None if setup.fused else _STEPPED_BATCH_SECONDS,
-            stall_seconds=None if setup.fused else self._stall_seconds(),
+            grain=self.group,
+            least_batch=least,
+            most_batch=most_fused if fused else _MOST_IN_BATCH,
+            canary=max(_CANARY_EPISODES, self.group) if self.info.reproducible else 0,
+            batch_seconds=None if fused else _STEPPED_BATCH_SECONDS,
+            stall_seconds=None if fused else self._stall_seconds(),
         )
 
     def _packages(self) -> tuple[str, ...]:
-        setup = self.setup
+        needed = policy_packages(self.policy)
+        if self.backend.runs_env_code:
+            needed.update(self.info.modules)
         own = {path.partition("/")[0].removesuffix(".py") for path in self.code}
-        needed = [*([] if setup.compiled else setup.facts.modules), *setup.policy.modules]
-        needed += {"torch": ["stable_baselines3"]}.get(setup.policy.kind, [])
-        return tuple(sorted(set(needed) - own))
-
-    def _least_batch(self) -> int:
-        if self.setup.policy.kind == "torch":
-            # A padded batch costs the same however few of its slots are live.
-            return 8 if len(self.setup.facts.observations.shape) == 3 else 128
-        if self.setup.engine == "envpool":
-            # A wave runs until its longest episode ends, and a step of few slots costs mostly Python.
-            return 32
-        return 192 if self.setup.compiled else self.setup.group
+        return tuple(sorted(needed - own))
 
     def _stall_seconds(self) -> float:
-        """With room to make an environment or load an agent, which is no part of an episode."""
-        room = 2 + 2 * self.trial.build_seconds + (10 if self.setup.policy.kind in ("agent", "torch") else 0)
-        return (self.setup.episode_timeout or DEFAULT_STALL_SECONDS) + room
+        """With room to make an environment or load a policy, which is no part of an episode."""
+        room = 2 + 2 * self.info.build_seconds + self.runtime.start_seconds
+        return (self.episode_timeout or DEFAULT_STALL_SECONDS) + room

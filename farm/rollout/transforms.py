@@ -1,100 +1,137 @@
-"""What the policy sees of each slot: normalised, then stacked, then transposed, in the Zoo's order."""
+"""What changes observations on their way to the policy, and actions on their way back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from farm.kernels.network import Scaling
+from farm.kernels.network import Scaling, load_scalings
+from farm.rollout.spec import RolloutSpec
 from farm.spaces import Observations, Space
 
-
-def is_image(space: Space) -> bool:
-    """As SB3 decides it."""
-    bytes_range = (space.low, space.high) == (("0.0",), ("255.0",))
-    return space.kind == "Box" and len(space.shape) == 3 and space.dtype == "uint8" and bytes_range
+Parts = dict[str, np.ndarray]
+"""A batch of observations by key. A plain array is under the empty text."""
 
 
-def has_channels_first(space: Space) -> bool:
-    return is_image(space) and int(np.argmin(space.shape)) == 0
+class Transform:
+    """One step of a pipeline. It keeps any state by slot, so that episodes stay independent."""
+
+    spaces: dict[str, Space]
+    """Of the parts that it gives."""
+
+    def observations(self, slots: np.ndarray, parts: Parts, fresh: np.ndarray | None) -> Parts:
+        """`fresh` names those of the slots that start an episode."""
+        return parts
+
+    def actions(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return actions
 
 
-def stacked_shape(space: Space, frames: int) -> tuple[int, ...]:
-    shape = list(space.shape)
-    if shape:
-        shape[0 if has_channels_first(space) else -1] *= frames
-    return tuple(shape)
+class Normalize(Transform):
+    """VecNormalize, with its statistics fixed."""
+
+    def __init__(self, spaces: Mapping[str, Space], scalings: Mapping[str, Scaling]) -> None:
+        self._scalings = {key: scaling for key, scaling in scalings.items() if key in spaces}
+        self.spaces = dict(spaces)
+        for key in self._scalings:
+            self.spaces[key] = msgspec.structs.replace(spaces[key], dtype="float32")
+
+    def observations(self, slots: np.ndarray, parts: Parts, fresh: np.ndarray | None) -> Parts:
+        return parts | {key: scaling(parts[key]) for key, scaling in self._scalings.items()}
 
 
-def needs_transpose(space: Space, frames: int, wanted: Space | None) -> bool:
-    shape = stacked_shape(space, frames)
-    return wanted is not None and len(shape) == 3 and shape != wanted.shape == (shape[2], *shape[:2])
+class FrameStack(Transform):
+    """VecFrameStack. `layouts` are the environment's spaces, which say where an image has its channels."""
 
+    def __init__(self, spaces: Mapping[str, Space], layouts: Mapping[str, Space], slots: int, frames: int):
+        self.spaces = {
+            key: msgspec.structs.replace(space, shape=layouts[key].stacked(frames).shape)
+            for key, space in spaces.items()
+        }
+        self._stacks = _buffers(self.spaces, slots)
+        self._axes = {key: 1 if layouts[key].has_channels_first else -1 for key in spaces}
 
-class _Part:
-    def __init__(
-        self, space: Space, slots: int, scaling: Scaling | None, frames: int, transpose: bool
-    ) -> None:
-        dtype = np.float32 if scaling else space.dtype or object
-        self._held = np.zeros((slots, *stacked_shape(space, frames)), dtype)
-        self._scaling, self._stacked, self._transpose = scaling, frames > 1, transpose
-        first = has_channels_first(space)
-        # With the stacking axis moved last, one piece of code shifts either kind of stack.
-        self._stack = np.moveaxis(self._held, 1, -1) if first else self._held
-        self._newest = (lambda new: np.moveaxis(new, 1, -1)) if first else (lambda new: new)
-
-    def write(self, slots: np.ndarray, values: np.ndarray, fresh: np.ndarray | None) -> None:
-        if self._scaling:
-            values = self._scaling(values)
-        if not self._stacked:
-            self._held[slots] = values
-            return
-        if fresh is not None:
-            self._held[fresh] = 0
-        values = self._newest(values)
-        depth = values.shape[-1]
-        if depth == 1 and self._stack.flags.c_contiguous:
-            self._shift_by_one(slots)
-        else:
-            self._stack[slots, ..., :-depth] = self._stack[slots, ..., depth:]
-        self._stack[slots, ..., -depth:] = values
-
-    def read(self, slots: np.ndarray) -> np.ndarray:
-        values = self._held.take(slots, axis=0)
-        return values.transpose(0, 3, 1, 2) if self._transpose else values
-
-    def _shift_by_one(self, slots: np.ndarray) -> None:
-        """One flat copy, far quicker for images. What wraps round lands where the new frame goes."""
-        flat = self._stack.reshape(len(self._stack), -1)
-        flat[slots, :-1] = flat[slots, 1:]
+    def observations(self, slots: np.ndarray, parts: Parts, fresh: np.ndarray | None) -> Parts:
+        for key, held in self._stacks.items():
+            if fresh is not None:
+                held[fresh] = 0
+            # With the stacking axis moved last, one piece of code shifts either kind of stack.
+            stack = np.moveaxis(held, self._axes[key], -1)
+            newest = np.moveaxis(parts[key], self._axes[key], -1)
+            depth = newest.shape[-1]
+            if depth == 1 and stack.flags.c_contiguous:
+                # One flat copy is far quicker for images. What wraps round lands where the new frame goes.
+                flat = stack.reshape(len(stack), -1)
+                flat[slots, :-1] = flat[slots, 1:]
+            else:
+                stack[slots, ..., :-depth] = stack[slots, ..., depth:]
+            stack[slots, ..., -depth:] = newest
+        return {key: held.take(slots, axis=0) for key, held in self._stacks.items()}
 
 
 class ObservationPipeline:
+    """Holds what the policy sees of each slot: normalised, stacked and transposed, in the Zoo's order."""
+
     def __init__(
         self, space: Space, slots: int, scalings: Mapping[str, Scaling], frames: int, wanted: Space | None
     ) -> None:
         """`wanted` is the policy's own observation space, if it has one."""
-        self._keyed = is_keyed(space)
-        parts = space.parts if self._keyed else {"": space}
-        wanted_parts = {} if wanted is None else wanted.parts or {"": wanted}
-        self._parts = {
-            key: _Part(
-                part, slots, scalings.get(key), frames, needs_transpose(part, frames, wanted_parts.get(key))
-            )
-            for key, part in parts.items()
-        }
+        self._slots = slots
+        self._is_keyed = space.is_keyed
+        self._wanted = {} if wanted is None else wanted.parts or {"": wanted}
+        self._transforms: list[Transform] = []
+        layouts = space.parts if space.is_keyed else {"": space}
+        self._hold(layouts)
+        if scalings:
+            self.append(Normalize(self.spaces, scalings))
+        if frames > 1:
+            self.append(FrameStack(self.spaces, layouts, slots, frames))
+
+    def append(self, transform: Transform) -> None:
+        """Adds a step next to the policy. It takes parts of the present `spaces`."""
+        self._transforms.append(transform)
+        self._hold(transform.spaces)
 
     def write(self, slots: np.ndarray, observations: Observations, fresh: np.ndarray | None = None) -> None:
-        """`fresh` names those of the slots whose earlier frames are forgotten."""
-        keyed = observations if isinstance(observations, dict) else {"": observations}
-        for key, part in self._parts.items():
-            part.write(slots, keyed[key], fresh)
+        """`fresh` names those of the slots that start an episode."""
+        parts = observations if isinstance(observations, dict) else {"": observations}
+        for transform in self._transforms:
+            parts = transform.observations(slots, parts, fresh)
+        for key, held in self._held.items():
+            held[slots] = parts[key]
 
     def read(self, slots: np.ndarray) -> Observations:
-        if self._keyed:
-            return {key: part.read(slots) for key, part in self._parts.items()}
-        return self._parts[""].read(slots)
+        parts = {key: held.take(slots, axis=0) for key, held in self._held.items()}
+        for key in self._transposed:
+            parts[key] = parts[key].transpose(0, 3, 1, 2)
+        return parts if self._is_keyed else parts[""]
+
+    def actions(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The policy's actions, as the environment gets them."""
+        for transform in reversed(self._transforms):
+            actions = transform.actions(slots, actions)
+        return actions
+
+    def _hold(self, spaces: dict[str, Space]) -> None:
+        self.spaces = spaces
+        self._held = _buffers(spaces, self._slots)
+        self._transposed: Sequence[str] = [
+            key
+            for key, space in spaces.items()
+            if key in self._wanted and self._wanted[key].is_transpose_of(space)
+        ]
 
 
-def is_keyed(space: Space) -> bool:
-    """Nested spaces travel as objects, not as a dict of arrays."""
-    return space.kind == "Dict" and all(part.dtype for part in space.parts.values())
+def open_pipeline(spec: RolloutSpec, files: Mapping[str, Path], slots: int) -> ObservationPipeline:
+    """All the transforms that a spec asks for."""
+    space, wanted = spec.info.observations, spec.policy.observations
+    return ObservationPipeline(space, slots, scalings_in(files), spec.frame_stack, wanted)
+
+
+def scalings_in(files: Mapping[str, Path]) -> dict[str, Scaling]:
+    return load_scalings(files["scalings"]) if "scalings" in files else {}
+
+
+def _buffers(spaces: Mapping[str, Space], slots: int) -> Parts:
+    return {key: np.zeros((slots, *space.shape), space.dtype or object) for key, space in spaces.items()}

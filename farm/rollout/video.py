@@ -1,31 +1,26 @@
-"""Frames, streamed through ffmpeg into an mp4 or a gif."""
+"""An episode played again with a camera on it, and streamed through ffmpeg into an mp4 or a gif."""
 
 import contextlib
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-import gymnasium as gym
 import numpy as np
-from msgspec.structs import replace
 
-from farm.envs.backends.envpool import PooledSlots
-from farm.envs.factory import make_env
-from farm.envs.gymnasium_slots import open_slots
-from farm.envs.slots import Slots
-from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, import_extra, install_hint
 from farm.files import replacing
-from farm.inputs.wrappers import WrapperSpec
+from farm.rollout.observers import UNCOUNTED, Episodes, Observer, Step
 from farm.rollout.runner import LoopRunner
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import episode_seeds
+from farm.spaces import Observations
 from farm.work import Batch, Rows
 
+_USUAL_RATE = 30
 _ENCODINGS = {
     # Players want even sides and this pixel format.
     ".mp4": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-preset", "veryfast"],
@@ -98,116 +93,49 @@ def writing_video(path: Path) -> Iterator[Video]:
         raise BadInput(f"Cannot write {path}: {error.strerror or error}. Check --video.") from error
 
 
-_PICTURE_MODES = ("rgb_array", "pixel")
-"""NetHack has the second."""
-_USUAL_RATE = 30
+class Camera(Observer):
+    """Records the episode of one seed. The others of its group play on unseen."""
+
+    sees_steps = True
+
+    def __init__(self, video: Video, seed: int, env_id: str) -> None:
+        self._video = video
+        self._seed = seed
+        self._env_id = env_id
+
+    def on_reset(self, episodes: Episodes, slots: np.ndarray, observations: Observations) -> None:
+        self._record(episodes, slots)
+
+    def on_step(self, episodes: Episodes, step: Step) -> None:
+        self._record(episodes, step.slots)
+
+    def _record(self, episodes: Episodes, slots: np.ndarray) -> None:
+        for slot in set(slots.tolist()) - episodes.env.failures.keys():
+            row = episodes.rows[slot]
+            if row == UNCOUNTED or episodes.seeds[row] != self._seed:
+                continue
+            try:
+                picture, metadata = episodes.env.render(slot)
+                self._video.add(picture, metadata.get("render_fps") or _USUAL_RATE)
+            except Exception as error:
+                cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+                raise BadInput(f"Cannot film {self._env_id}: {cause}. {_remedy(error)}") from error
 
 
-def film(setup: RolloutSpec, run_seed: int, files: Mapping[str, Path], episode: int, path: Path) -> Rows:
-    """Returns the rows of the episode's group as filmed, which drawing may have changed."""
-    if setup.facts.array:
-        raise BadInput(f"{setup.env.id} is an array environment, which cannot render. Drop --video.")
+def record_video(
+    spec: RolloutSpec, run_seed: int, files: Mapping[str, Path], episode: int, path: Path
+) -> Rows:
+    """Returns the rows of the episode's group as recorded, which drawing may have changed."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         os.environ.setdefault("MUJOCO_GL", "egl")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    start, seed = episode - episode % setup.group, int(episode_seeds(run_seed, episode, episode + 1)[0])
-    with writing_video(path) as video:
-        reel = _Reel(video, seed, setup.env.id)
-        with contextlib.closing(_filmed_slots(setup, files.get("factory"), reel)) as slots:
-            rows = LoopRunner(setup, run_seed, files, slots).run(Batch(start, start + setup.group))
-        if reel.trouble:
-            raise reel.trouble
-    return rows
-
-
-class _Reel:
-    """Keeps the first error, which the episode loop would take for a failure of the episode."""
-
-    def __init__(self, video: Video, seed: int, env_id: str) -> None:
-        self.seed = seed
-        self.trouble: BadInput | None = None
-        self._video, self._env_id = video, env_id
-
-    def shoot(self, render: Callable[[], Any], metadata: Mapping[str, Any]) -> None:
-        if not self.trouble:
-            try:
-                self._video.add(render(), metadata.get("render_fps") or _USUAL_RATE)
-                return
-            except Exception as error:
-                cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
-                self.trouble = BadInput(f"Cannot film {self._env_id}: {cause}. {_remedy(error)}")
-        raise self.trouble
-
-
-class Camera(gym.Wrapper):
-    """The outermost wrapper. An agent's other slots play on unseen."""
-
-    def __init__(self, env: gym.Env, reel: _Reel, mode: str) -> None:
-        super().__init__(env)
-        self._reel, self._rolling = reel, False
-        if env.render_mode != mode:
-            # For a factory that takes no arguments. Most environments look at this only when they draw.
-            env.unwrapped.render_mode = mode
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        if seed is not None:  # A reset without one follows a lost life.
-            self._rolling = seed == self._reel.seed
-        return self._shot(self.env.reset(seed=seed, **({} if options is None else {"options": options})))
-
-    def step(self, action: Any) -> Any:
-        return self._shot(self.env.step(action))
-
-    def _shot(self, outcome: Any) -> Any:
-        if self._rolling:
-            self._reel.shoot(self.env.render, self.unwrapped.metadata)
-        return outcome
-
-
-class _FilmedPool(PooledSlots):
-    def __init__(self, spec: EnvSpec, reel: _Reel) -> None:
-        super().__init__(spec, 1, render_mode="rgb_array")
-        with contextlib.closing(make_env(spec, None)[0]) as twin:
-            self._reel, self._metadata = reel, twin.metadata
-        if "mujoco" in type(twin.unwrapped).__module__:
-            # Without an OpenGL context that it likes, it ends the whole process.
-            raise BadInput(f"EnvPool's {spec.id} cannot be filmed. Film a run made without --engine envpool.")
-
-    def reset(self, slots: np.ndarray, seeds: np.ndarray) -> Any:
-        return self._shot(super().reset(slots, seeds))
-
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> Any:
-        return self._shot(super().step(slots, actions))
-
-    def _shot(self, outcome: Any) -> Any:
-        self._reel.shoot(lambda: self.pool.render()[0], self._metadata)
-        return outcome
-
-
-def _filmed_slots(setup: RolloutSpec, factory: Path | None, reel: _Reel) -> Slots:
-    """A compiled environment draws nothing, so Gymnasium's stands in for it."""
-    if setup.engine == "envpool":
-        return _FilmedPool(setup.env, reel)
-    mode = _picture_mode(setup.env, factory)
-    camera = WrapperSpec(f"{__name__}:Camera", {"reel": reel, "mode": mode})
-    spec, count = replace(setup.env, wrappers=[*setup.env.wrappers, camera]), setup.agent_slots or 1
-    with contextlib.suppress(BadInput):
-        return open_slots(replace(spec, arguments={**spec.arguments, "render_mode": mode}), factory, count)
-    return open_slots(spec, factory, count)
-
-
-def _picture_mode(spec: EnvSpec, factory: Path | None) -> str:
-    env, modes = make_env(spec, factory)[0], []
-    if isinstance(env, gym.Env):
-        modes = [env.render_mode, *env.metadata.get("render_modes", ())]
-        env.close()
-    for mode in _PICTURE_MODES:
-        if mode in modes:
-            return mode
-    raise BadInput(
-        f"{spec.id} cannot draw itself. Add 'rgb_array' to its metadata['render_modes'] and return an image "
-        "from render(), or drop --video."
-    )
+    start = episode - episode % spec.group
+    seed = int(episode_seeds(run_seed, episode, episode + 1)[0])
+    slots = spec.backend.open_for_video(spec, files.get("factory"), spec.policy.group_slots or 1)
+    with contextlib.closing(slots), writing_video(path) as video:
+        runner = LoopRunner(spec, run_seed, files, slots, [Camera(video, seed, spec.env.id)])
+        return runner.run(Batch(start, start + spec.group))
 
 
 def _remedy(error: Exception) -> str:

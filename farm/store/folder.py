@@ -13,10 +13,11 @@ import msgspec
 from farm.errors import BadInput, RunStopped
 from farm.files import write_whole
 from farm.inputs.text import read_text
+from farm.store.format1 import upgrade_job
 from farm.store.results import Results
 from farm.work import FileRef
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _RESULTS, _LOCK, _FILES = "run.json", "results.sqlite", "lock", "files"
 _MOST_MANIFEST_BYTES = 2**28
 
@@ -190,7 +191,11 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path} was made by a newer farm (format {version}; this one reads up to {FORMAT}). "
                 "Upgrade farm to open it."
             )
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
+        if version == 1:
+            manifest.job = upgrade_job(manifest.kind, manifest.job)
+            manifest.format = FORMAT
+        return manifest
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path / _MANIFEST} is damaged: {error}. Restore it, or start a new run.") from error
 

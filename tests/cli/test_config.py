@@ -31,5 +31,5 @@ def test_keys_are_flags_paths_follow_the_file_and_flags_win(tmp_path):
     flags = ["--deterministic", "--episodes", 7, "--out", "here", "--env-arg", "max_episode_steps=20"]
     (result,) = farm_json("eval", "--config", "études/c.yaml", *flags, cwd=tmp_path)["results"]
     assert (result["episodes"], result["mode"], result["min"]) == (7, "deterministic", -20)
-    env = json.loads((tmp_path / "here" / "run.json").read_text())["job"]["subjects"][0]["setup"]["env"]
+    env = json.loads((tmp_path / "here" / "run.json").read_text())["job"]["specs"][0]["env"]
     assert env["arguments"] == {"max_episode_steps": 20, "render_mode": "rgb_array"}

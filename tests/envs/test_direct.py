@@ -4,9 +4,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from farm.envs.backends.direct import open_direct
-from farm.envs.backends.direct.lander import LANDERS
-from farm.envs.backends.direct.locomotion import RUNNERS
+from farm.envs.backends.direct import LANDERS, RUNNERS
+from farm.envs.backends.direct.check import open_direct
 from farm.envs.inspection import inspect_env
 from farm.envs.spec import EnvSpec
 from tests.commands import exported_rows, farm

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from farm.helper import Helper
-from farm.policies.building import build_actor
 from farm.policies.checkpoints import find_policies
-from farm.policies.preparing import policy_files, prepare_policy
+from farm.policies.runtimes import build_actor
+from farm.policies.sources import policy_files, prepare_policy
 
 
 @pytest.fixture(scope="session")

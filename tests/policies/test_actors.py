@@ -48,7 +48,7 @@ SEEDS = [0, 1, 2, 7, 32, 33, 64]
 def test_greedy_returns_are_those_of_sb3(name, saved, prepare, actor_of):
     model, path = saved(name)
     spec = prepare(path)
-    assert (spec.kind, bool(spec.why_not_lowered)) == (
+    assert (spec.runtime, bool(spec.why_not_lowered)) == (
         ("lowered", False) if name in LOWERED else ("torch", True)
     )
     ours = [sum(rewards) for rewards in play(actor_of(spec), KINDS[name], SEEDS).values()]

@@ -17,7 +17,7 @@ from farm.helper import Helper
 from farm.kernels.network import load_scalings
 from farm.policies.artifact import PolicyArtifact, TrainingConfig
 from farm.policies.checkpoints import find_policies
-from farm.policies.preparing import policy_files, prepare_policy
+from farm.policies.sources import policy_files, prepare_policy
 from tests.policies.kinds import KINDS, Kind, build
 from tests.policies.toys import Toy
 
@@ -94,7 +94,7 @@ def test_user_code_is_named_when_missing_and_never_served_stale(tmp_path, monkey
         prepare_policy(found, helper)
     monkeypatch.chdir(tmp_path)
     spec = prepare_policy(found, helper)
-    assert spec.kind == "lowered"
+    assert spec.runtime == "lowered"
     (tmp_path / "edited_policy.py").write_text(code.format("Softplus"))
     with Helper() as later:
         assert "Softplus" in prepare_policy(found, later).why_not_lowered

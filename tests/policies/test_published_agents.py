@@ -94,7 +94,7 @@ def test_classic_control_agents_need_only_their_folders(zoo, published, pool, tm
             float(row["std"]) / np.sqrt(int(row["episodes"])), result.std / np.sqrt(result.episodes)
         )
         assert abs(result.mean - float(row["mean"])) <= 3.5 * error, name
-        assert (result.to_json()["path"], result.subject.warnings) == ("lowered", []), name
+        assert (result.to_json()["path"], result.spec.warnings) == ("lowered", []), name
         stock = stock_returns(zoo / name, row, row["env"], result.seeds[:20])
         assert np.isclose(result.returns[:20], stock, rtol=1e-3).mean() >= 0.95, name
 

@@ -9,7 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from farm.errors import BadInput
-from farm.policies.preparing import policy_files, prepare_policy, snapshot_model
+from farm.policies.sb3.snapshots import snapshot_model
+from farm.policies.sources import policy_files, prepare_policy
 from tests.policies.kinds import KINDS, build, stack
 from tests.policies.toys import Toy
 

@@ -11,9 +11,11 @@ from farm.domains.moderation.index import load_index
 from farm.domains.moderation.result import TASK, ModerationResult, Tally, export_threads, read_played
 from farm.domains.moderation.runner import ReplaySetup
 from farm.helper import Helper
+from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
-from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
-from farm.policies.preparing import policy_files
+from farm.jobs.job import Export, Job, Plan, roots_of
+from farm.policies.runtimes import policy_packages
+from farm.policies.sources import policy_files
 from farm.report.numbers import count
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
@@ -49,7 +51,7 @@ class Moderation(Job, frozen=True, kw_only=True):
         policy = self.setup.policy
         details = "DELETE above 0.80, WARN above 0.50"
         if policy:
-            details = f"{policy.algorithm}, {policy.kind}"
+            details = f"{policy.algorithm}, {policy.runtime}"
             details += f" because {policy.why_not_lowered}" if policy.why_not_lowered else ""
             details += f", normalised by {Path(policy.statistics.path).name}" if policy.statistics else ""
         messages = count(self.messages, "synthetic message" if self.synthetic else "message")
@@ -111,6 +113,7 @@ class Moderation(Job, frozen=True, kw_only=True):
             payload=msgspec.msgpack.encode(self.setup),
             files=files,
             shipped=self.code | self.shipped,
+            packages=tuple(sorted(policy_packages(policy))) if policy else (),
             least_batch=_LEAST_BATCH,
             most_batch=_MOST_BATCH,
             canary=min(_CANARY, self.units),

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from farm.cache import Cache
 from farm.domains.moderation.dataset import Dataset, data_files, identify, map_arrays, open_checked
 from farm.domains.moderation.env import observation_space
 from farm.domains.moderation.index import load_index
@@ -21,9 +22,8 @@ from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.user_code import shipped_files
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.cache import keep_file
 from farm.policies.checkpoints import FoundPolicy, find_policies
-from farm.policies.preparing import prepare_policy
+from farm.policies.sources import prepare_policy
 from farm.seeds import check_seed
 from farm.spaces import Space
 from farm.work import FileRef
@@ -59,11 +59,8 @@ def plan_moderation(request: Request, helper: Helper) -> Moderation:
     episodes = identify(files["episodes"])
     index = _meanwhile(lambda: load_index(episodes))
     policy = prepare_policy(found, helper, request.imports) if found else None
-    code = {}
     if policy:
         check_fit(policy, files["embeddings"], width, languages)
-        if policy.kind == "torch" and policy.modules:
-            code = helper.call("farm.inputs.user_code:import_own_code", policy.modules)
     data = open_checked(files, index.result())
     warnings = [f"{policy.name}: {warning}" for warning in policy.warnings] if policy else []
     return Moderation(
@@ -76,7 +73,7 @@ def plan_moderation(request: Request, helper: Helper) -> Moderation:
         messages=len(data.rows),
         seed=request.seed,
         drawn=_draw(len(data.ends), request),
-        code=code,
+        code=policy.code if policy else {},
         shipped=shipped_files(request.ship),
         warnings=[*warnings, *_data_warnings(data, files["episodes"], languages if policy else None)],
     )
@@ -86,7 +83,7 @@ def _draw(total: int, request: Request) -> FileRef | None:
     if request.episodes is None:
         return None
     drawn = np.random.default_rng(request.seed).choice(total, min(request.episodes, total), replace=False)
-    return keep_file(drawn.astype("<i8").tobytes(), ".threads")
+    return Cache("moderation-threads").keep(drawn.astype("<i8").tobytes(), ".threads")
 
 
 def _data_warnings(data: Dataset, path: Path, languages: list[str] | None) -> Iterator[str]:

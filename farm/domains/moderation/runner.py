@@ -16,7 +16,7 @@ from farm.inputs.references import import_module
 from farm.kernels.network import Head, Network, load_scalings
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.building import build_actor
+from farm.policies.runtimes import RUNTIMES, NetworkRuntime
 from farm.policies.runtimes.native import LoweredActor
 from farm.spaces import Observations, Space
 from farm.work import Batch, Columns, Rows, read_payload
@@ -128,9 +128,12 @@ class ThreadRunner:
 
 
 def _actor(setup: ReplaySetup, files: Mapping[str, Path]) -> Actor | None:
-    if setup.policy and setup.policy.kind == "lowered":
-        return RoundingActor(Network.load(files["network"]))
-    return build_actor(setup.policy, files, deterministic=True) if setup.policy else None
+    if not setup.policy:
+        return None
+    runtime = RUNTIMES[setup.policy.runtime]
+    if isinstance(runtime, NetworkRuntime):
+        return RoundingActor(runtime.network(setup.policy, files))
+    return runtime.actor(setup.policy, files, deterministic=True)
 
 
 class _Record:

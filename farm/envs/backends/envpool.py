@@ -2,16 +2,22 @@
 
 import contextlib
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
+from farm.envs.backends import Backend
 from farm.envs.slots import Slots
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.errors import BadInput, import_extra
+from farm.helper import Helper
 from farm.spaces import Observations, Space
+
+if TYPE_CHECKING:
+    from farm.rollout.spec import RolloutSpec
 
 _DROP = "Drop --engine envpool."
 _ABOUT_THE_POOL = (
@@ -26,6 +32,40 @@ _ABOUT_THE_POOL = (
     "gym_reset_return_info",
 )
 _TRIAL_SEEDS, _TRIAL_STEPS = (1_000_003, 1_000_033, 1_000_037), 50
+
+
+class EnvPoolBackend(Backend):
+    title = "EnvPool"
+    engine = "envpool"
+    automatic = False
+    has_own_episodes = True
+    slots = 256
+    # A wave runs until its longest episode ends, and a step of few slots costs mostly Python.
+    least_batch = 32
+
+    def obstacle(self, spec: "RolloutSpec") -> str | None:
+        if spec.info.array:
+            return f"{spec.env.id} is an array environment, so it cannot run on envpool. Drop --engine."
+        if spec.policy.group_slots or spec.policy.uses_masks:
+            return (
+                "EnvPool gives no action masks, and cannot seed the next episode of one slot as an agent "
+                f"with batched_step needs. For {spec.name}, drop --engine envpool."
+            )
+        return None
+
+    def adapt(self, spec: "RolloutSpec", helper: Helper) -> "RolloutSpec":
+        info = helper.call(f"{__name__}:inspect_pool", spec.env, spec.info)
+        return msgspec.structs.replace(spec, info=info).warning(
+            f"{spec.env.id} runs on EnvPool, whose generators and physics are its own. The rows repeat, but "
+            "a seed starts another episode than in Gymnasium, and the mean may differ. Compare the score "
+            "only with others from EnvPool."
+        )
+
+    def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
+        return PooledSlots(spec.env, count)
+
+    def open_for_video(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
+        return _RenderingPool(spec.env)
 
 
 class PooledSlots(Slots):
@@ -75,13 +115,28 @@ class PooledSlots(Slots):
         )
 
 
-def inspect_pool(spec: EnvSpec, facts: EnvInfo) -> EnvInfo:
-    """Refuses what EnvPool would not simulate as asked. `facts` are Gymnasium's. This runs in the helper."""
+class _RenderingPool(PooledSlots):
+    def __init__(self, spec: EnvSpec) -> None:
+        from farm.envs.factory import make_env
+
+        super().__init__(spec, 1, render_mode="rgb_array")
+        with contextlib.closing(make_env(spec, None)[0]) as stock:
+            self._metadata = stock.metadata
+        if "mujoco" in type(stock.unwrapped).__module__:
+            # Without an OpenGL context that it likes, it ends the whole process.
+            raise BadInput(f"EnvPool's {spec.id} cannot be filmed. Film a run made without --engine envpool.")
+
+    def render(self, slot: int) -> tuple[Any, Mapping[str, Any]]:
+        return self.pool.render()[0], self._metadata
+
+
+def inspect_pool(spec: EnvSpec, info: EnvInfo) -> EnvInfo:
+    """Refuses what EnvPool would not simulate as asked. `info` is Gymnasium's. This runs in the helper."""
     envpool = import_extra("envpool", "envpool")
     if spec.wrappers or spec.vec_wrappers:
         wrapper = (spec.wrappers + spec.vec_wrappers)[0].reference
         raise BadInput(f"EnvPool cannot run Python wrappers, and {spec.id} needs {wrapper}. {_DROP}")
-    if not facts.stock or spec.id not in envpool.list_all_envs():
+    if not info.stock or spec.id not in envpool.list_all_envs():
         raise BadInput(
             f"EnvPool has no {spec.id}. farm uses it for Gymnasium's own classic-control, Box2D, MuJoCo "
             f"and toy-text environments. {_DROP}"
@@ -91,14 +146,14 @@ def inspect_pool(spec: EnvSpec, facts: EnvInfo) -> EnvInfo:
         raise BadInput(f"EnvPool's {spec.id} has no argument {unknown[0]!r}. {_DROP}")
     with contextlib.closing(_open(spec)) as slots:
         for ours, theirs in (
-            (facts.observations, Space.of(slots.observation_space)),
-            (facts.actions, Space.of(slots.action_space)),
+            (info.observations, Space.of(slots.observation_space)),
+            (info.actions, Space.of(slots.action_space)),
         ):
             if str(ours) != str(theirs):
                 raise BadInput(f"EnvPool's {spec.id} has {theirs} where Gymnasium's has {ours}. {_DROP}")
         if not _repeats(slots):
             raise BadInput(f"EnvPool's {spec.id} gave different episodes for the same seed. {_DROP}")
-    return msgspec.structs.replace(facts, modules=["envpool"], versions={"envpool": envpool.__version__})
+    return msgspec.structs.replace(info, modules=["envpool"], versions={"envpool": envpool.__version__})
 
 
 def _open(spec: EnvSpec) -> PooledSlots:

@@ -11,9 +11,9 @@ from farm.errors import BadInput, did_you_mean
 from farm.inputs.numbers import real_number
 from farm.jobs.analyze.trials import Environment, Trial
 from farm.jobs.session import Session
-from farm.rollout.planner import RANDOM, plan_subjects
+from farm.policies.formats.random import RANDOM
 from farm.rollout.settings import Settings
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 
 
 class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -70,9 +70,9 @@ def name_environments(trials: Sequence[Trial], asked: Sequence[str]) -> tuple[li
 
 
 def plan_baseline(
-    env: Environment, asked_id: str | None, settings: Settings, session: Session, subjects: list[Subject]
+    env: Environment, asked_id: str | None, settings: Settings, session: Session, specs: list[RolloutSpec]
 ) -> Baseline:
-    """Adds the random policy that measures it to `subjects`. Without one, it is 0."""
+    """Adds the random policy that measures it to `specs`. Without one, it is 0."""
     if not env.id:
         return Baseline(
             caution="Some logs do not name their environment, so their baseline is 0 and their strengths "
@@ -86,7 +86,7 @@ def plan_baseline(
         max_steps=env.max_steps,
     )
     try:
-        (subject,) = plan_subjects([RANDOM], settings, session)
+        (spec,) = session.planner.plan([RANDOM], settings)
     except BadInput as error:
         if asked_id:
             raise
@@ -94,11 +94,8 @@ def plan_baseline(
             caution=f"The baseline of {env} is 0, so its strengths are plain returns. "
             f"{str(error).rstrip('.')} (or give --baseline {env.id}=RETURN)."
         )
-    policy = msgspec.structs.replace(subject.setup.policy, name=f"{RANDOM} for {env}")
-    subjects.append(
-        msgspec.structs.replace(subject, setup=msgspec.structs.replace(subject.setup, policy=policy))
-    )
-    return Baseline(subject=len(subjects) - 1)
+    specs.append(spec.renamed(f"{RANDOM} for {env}"))
+    return Baseline(subject=len(specs) - 1)
 
 
 def _family(env_id: str) -> str:

@@ -13,20 +13,20 @@ from farm.jobs.analyze.report import save_outputs
 from farm.jobs.analyze.result import AnalysisResult
 from farm.jobs.analyze.trials import Mode, Trial
 from farm.jobs.engine import Engine
-from farm.jobs.episodes.job import Evaluation
+from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.job import Export, Plan
 from farm.jobs.session import Session
 from farm.report.numbers import count, estimate
 from farm.rollout.settings import Settings
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder
 
 _EPISODES = 100
 _FUSED_EPISODES = 10_000
 
 
-class Analysis(Evaluation, frozen=True, kw_only=True):
+class Analysis(EpisodeJob, frozen=True, kw_only=True):
     """With `episodes` at 0, each environment gets as many as suit its speed."""
 
     kind: ClassVar[str] = "analyze"
@@ -52,12 +52,12 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
         found, warnings = find_trials(paths, mode)
         trials, measured_on = name_environments(found, envs)
         baselines = given_baselines(given, trials)
-        subjects: list[Subject] = []
+        specs: list[RolloutSpec] = []
         for env in (trial.env for trial in trials):
             if str(env) not in baselines:
-                baselines[str(env)] = plan_baseline(env, measured_on.get(env.id), settings, session, subjects)
+                baselines[str(env)] = plan_baseline(env, measured_on.get(env.id), settings, session, specs)
         return cls(
-            subjects=subjects,
+            specs=specs,
             episodes=settings.episodes or 0,
             seed=settings.seed,
             shipped=shipped_files(settings.ship),
@@ -69,14 +69,13 @@ class Analysis(Evaluation, frozen=True, kw_only=True):
 
     def wanted(self, run: RunFolder) -> list[list[range]]:
         return [
-            [range(self.episodes or (_FUSED_EPISODES if subject.setup.fused else _EPISODES))]
-            for subject in self.subjects
+            [range(self.episodes or (_FUSED_EPISODES if spec.fused else _EPISODES))] for spec in self.specs
         ]
 
     def plan(self) -> Plan:
         sessions = count(sum(len(trial.sessions) for trial in self.trials), "session")
         facts = [("Logs", f"{count(len(self.trials), 'trial')} of {sessions}")]
-        if envs := ", ".join(subject.setup.env.id for subject in self.subjects):
+        if envs := ", ".join(spec.env.id for spec in self.specs):
             facts.append(("Baselines", f"random actions on {envs}, seed {self.seed}"))
         return Plan(facts)
 
@@ -101,7 +100,7 @@ def _measured(env: str, result: PolicyResult) -> Baseline:
     if not result.summary.count:
         return Baseline(caution=f"No episode of random actions on {env} has finished, so its baseline is 0.")
     episodes = count(result.summary.count, "episode")
-    origin = f"random actions on {result.subject.setup.env.id} over {episodes}"
+    origin = f"random actions on {result.spec.env.id} over {episodes}"
     baseline = Baseline(result.mean, f"{estimate(result.mean, *result.ci)}: {origin}")
     if result.finished and not result.failed:
         return baseline

@@ -18,7 +18,7 @@ from farm.inputs.yaml_files import read_yaml
 from farm.jobs.analyze import sb3_logs
 from farm.jobs.analyze.trials import Environment, Mode, Session, Trial, flat_settings
 from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
-from farm.jobs.episodes.job import Evaluation
+from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.job import load_job
 from farm.policies.names import Label, distinct_names
 from farm.stats.learning_curves import LEAST_POINTS
@@ -221,20 +221,20 @@ def _farm_trials(
 def _series_of(folder: Path) -> list[Checkpoints]:
     with RunFolder.open(folder) as run:
         job = load_job(run)
-        return checkpoint_series(job.evaluated(run).results) if isinstance(job, Evaluation) else []
+        return checkpoint_series(job.evaluated(run).results) if isinstance(job, EpisodeJob) else []
 
 
 def _training_run(series: Checkpoints) -> sb3_logs.TrainingRun:
-    setup = series.results[0].subject.setup
+    spec = series.results[0].spec
     # A factory's label may be the id of an environment that it has changed.
-    env_id = f"{setup.env.id} (made in Python)" if setup.env.factory else setup.env.id
-    limit = setup.max_steps if setup.facts.time_limit != setup.max_steps else None
+    env_id = f"{spec.env.id} (made in Python)" if spec.env.factory else spec.env.id
+    limit = spec.max_steps if spec.info.time_limit != spec.max_steps else None
     run = sb3_logs.read_training_run(series.folder, [], "eval")
     return dataclasses.replace(
         run,
         folder=series.folder / series.prefix,
-        env=Environment(env_id, setup.env.arguments, setup.env.imports, limit),
-        settings=run.settings and {**run.settings, "actions": setup.mode},
+        env=Environment(env_id, spec.env.arguments, spec.env.imports, limit),
+        settings=run.settings and {**run.settings, "actions": spec.mode},
     )
 
 

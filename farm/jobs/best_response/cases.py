@@ -16,7 +16,7 @@ from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_
 from farm.games.training import TrainingHistory, blobs
 from farm.helper import Helper
 from farm.inputs.sections import convert_section
-from farm.policies.sb3.archive import ModelFile
+from farm.policies.sb3.archive import read_model_file
 from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder
 from farm.work import FileRef
@@ -222,7 +222,7 @@ def _plan(
         f"{path} was trained behind VecNormalize, and here it sees raw observations. If those were "
         "normalised, let the game do the same."
         for _, path in files
-        if path.suffix == ".zip" and ModelFile.read(path).trained_behind_normalization
+        if path.suffix == ".zip" and read_model_file(path).trained_behind_normalization
     ]
     return RolloutFolder(
         name=str(folder),

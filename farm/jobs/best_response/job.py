@@ -13,6 +13,7 @@ from farm.errors import BadInput
 from farm.files import write_whole
 from farm.games.training import Chain, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
+from farm.inputs.digests import require_unchanged
 from farm.inputs.user_code import shipped_files
 from farm.jobs.best_response import report  # noqa: F401 (registers the result's report)
 from farm.jobs.best_response.cases import (
@@ -28,7 +29,7 @@ from farm.jobs.best_response.cases import (
 )
 from farm.jobs.best_response.result import BestResponseResult, CaseResult
 from farm.jobs.engine import Engine
-from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
+from farm.jobs.job import Export, Job, Plan, roots_of
 from farm.report.numbers import count, listed
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder

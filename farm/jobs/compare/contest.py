@@ -38,7 +38,7 @@ class Contest:
         self.fresh = raced.fresh if raced else None
         self.played = [*shared, *([self.fresh] if self.fresh else [])]
         self._returns = [_by_episode(result) for result in shared]
-        steps = [result.subject.setup.policy.training_steps or 0 for result in shared]
+        steps = [result.spec.policy.training_steps or 0 for result in shared]
         self.order = best_first(self._returns, steps)
         if raced:
             race = raced.race

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import BadInput
+from farm.inputs.digests import require_unchanged
 from farm.jobs.compare.answer import answer, is_identical, of_contest
 from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.method_sections import method_sections
@@ -13,7 +14,6 @@ from farm.jobs.compare.result import ComparisonResult
 from farm.jobs.episodes import charts, tables
 from farm.jobs.episodes.checkpoints import checkpoint_series
 from farm.jobs.episodes.report import closing_section, episode_sections
-from farm.jobs.job import require_unchanged
 from farm.report.document import (
     Block,
     Cell,
@@ -68,7 +68,7 @@ def _ranking(contest: Contest, alone: bool, introduced: bool) -> Iterator[Block]
     if leads := [pair for pair in contest.leads[:_MOST_PLOTTED] if pair.gap.ci]:
         yield _lead_chart(contest, leads, alone)
     yield _standings(contest, alone)
-    if not (introduced or series) and sum(bool(r.subject.setup.policy.source) for r in scored) > 1:
+    if not (introduced or series) and sum(bool(r.spec.policy.source) for r in scored) > 1:
         yield Text("This ranks these models. To rank the methods that made them, give several runs of each.")
 
 
@@ -87,7 +87,7 @@ def _lead_chart(contest: Contest, leads: Sequence[Pair], alone: bool) -> Interva
 def _standings(contest: Contest, alone: bool) -> Table:
     results = contest.results
     columns: dict[str, Sequence[Cell]] = {"policy": [result.policy for result in results]}
-    modes = [result.subject.setup.mode for result in results]
+    modes = [result.spec.mode for result in results]
     episodes = [result.episodes for result in results]
     columns |= {
         name: cells for name, cells in (("actions", modes), ("episodes", episodes)) if len(set(cells)) > 1
@@ -175,7 +175,7 @@ def _whereabouts(file: FileRef) -> str:
 
 def _facts(result: ComparisonResult) -> Iterator[tuple[str, str]]:
     if result.pick:
-        policy = result.contests[0].leader.subject.setup.policy
+        policy = result.contests[0].leader.spec.policy
         files = {"Pick": policy.source, "Its statistics": policy.statistics}
         yield from ((name, _whereabouts(file)) for name, file in files.items() if file)
     if full := sum(len(contest.order) * contest.raced.most for contest in result.contests if contest.raced):

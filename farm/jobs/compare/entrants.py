@@ -1,23 +1,21 @@
-"""From a comparison's arguments, which are policies and finished runs, to its subjects."""
+"""From a comparison's arguments, which are policies and finished runs, to its specs."""
 
 import dataclasses
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import msgspec
-
 from farm.errors import BadInput
 from farm.files import expand_home
+from farm.inputs.digests import require_unchanged
 from farm.jobs.compare.finished_runs import FinishedRun
 from farm.jobs.episodes.plan import places_by_environment
-from farm.jobs.job import require_unchanged
 from farm.jobs.session import Session
 from farm.policies.checkpoints import find_policies
 from farm.policies.names import Label, distinct_names
-from farm.rollout.planner import names_a_file, plan_subjects
+from farm.policies.sources import names_a_file
 from farm.rollout.settings import Settings
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 from farm.store.folder import is_run_folder
 
 _FLAGS_FOR_RUNS = ("episodes", "seed", "precision", "failed_return", "imports", "ship")
@@ -35,20 +33,16 @@ class Entrants:
         self.shipped = {path: file for run in self._runs for path, file in run.job.shipped.items()}
         self.settings = self._as_in_runs(settings, seed_is_given) if self._runs else self._widened(settings)
 
-    def subjects(self, session: Session) -> list[Subject]:
-        new = (
-            plan_subjects(self._policies, self.settings, session) if self._policies or not self._runs else []
-        )
+    def specs(self, session: Session) -> list[RolloutSpec]:
+        new = session.planner.plan(self._policies, self.settings) if self._policies or not self._runs else []
         labels = [
-            Label((*run.path.resolve().parts, subject.name), 1)
-            for run in self._runs
-            for subject in run.subjects
+            Label((*run.path.resolve().parts, spec.name), 1) for run in self._runs for spec in run.specs
         ]
-        names = distinct_names([*labels, *(Label((subject.name,), 1) for subject in new)])
-        old = [subject for run in self._runs for subject in run.subjects]
-        return [_renamed(subject, name) for subject, name in zip([*old, *new], names, strict=True)]
+        names = distinct_names([*labels, *(Label((spec.name,), 1) for spec in new)])
+        old = [spec for run in self._runs for spec in run.specs]
+        return [spec.renamed(name) for spec, name in zip([*old, *new], names, strict=True)]
 
-    def cautions(self, subjects: Sequence[Subject]) -> list[str]:
+    def cautions(self, specs: Sequence[RolloutSpec]) -> list[str]:
         cautions = [f"{run.path}: {text}" for run in self._runs for text in run.cautions]
         most, used = (
             max((source.episodes for source in self.sources), default=0),
@@ -59,8 +53,8 @@ class Entrants:
                 f"Only the first {used:,} episodes of each policy are compared, though some have {most:,}. "
                 f"--episodes {most} uses those too, and runs any that others lack."
             )
-        for env, places in places_by_environment(subjects).items() if self._runs else ():
-            if changed := _what_differs([subjects[place] for place in places]):
+        for env, places in places_by_environment(specs).items() if self._runs else ():
+            if changed := _what_differs([specs[place] for place in places]):
                 cautions.append(
                     f"{env} was not the same in all of these runs ({changed}), so a gap may come from the "
                     "environment. To be sure, compare the policies themselves."
@@ -69,14 +63,14 @@ class Entrants:
 
     def require_runnable(self, places: Collection[int]) -> None:
         """More episodes of a finished run must come from the files that made its rows."""
-        owners = [(run, subject) for run in self._runs for subject in run.subjects]
-        for run, subject in (owner for place, owner in enumerate(owners) if place in places):
-            if subject.code and run.began_in != Path.cwd():
+        owners = [(run, spec) for run in self._runs for spec in run.specs]
+        for run, spec in (owner for place, owner in enumerate(owners) if place in places):
+            if spec.code and run.began_in != Path.cwd():
                 raise BadInput(
                     f"This needs more episodes of {run.path}, whose code is found from {run.began_in}. "
                     "Run the command there."
                 )
-            require_unchanged([*subject.inputs(), *subject.code.values(), *run.job.shipped.values()])
+            require_unchanged([*spec.inputs(), *spec.code.values(), *run.job.shipped.values()])
             sys.path += [str(root) for root in run.job.import_roots() if str(root) not in sys.path]
 
     def _widened(self, settings: Settings) -> Settings:
@@ -118,19 +112,12 @@ def _plain(settings: Settings) -> dict[str, object]:
     return {name: value for name, value in vars(settings).items() if value not in ([], ())}
 
 
-def _renamed(subject: Subject, name: str) -> Subject:
-    replace, before = msgspec.structs.replace, f"{subject.name}: "
-    warnings = [f"{name}: {w.removeprefix(before)}" if w.startswith(before) else w for w in subject.warnings]
-    setup = replace(subject.setup, policy=replace(subject.setup.policy, name=name))
-    return replace(subject, setup=setup, warnings=warnings)
-
-
-def _what_differs(subjects: Sequence[Subject]) -> str:
+def _what_differs(specs: Sequence[RolloutSpec]) -> str:
     seen: dict[str, set[str]] = {}
-    for setup in (subject.setup for subject in subjects):
-        parts = {f"the version of {name}": version for name, version in setup.facts.versions.items()}
-        parts |= {path: file.sha256 for path, file in setup.facts.code.items()}
-        parts["the function that makes it"] = setup.env.factory.sha256 if setup.env.factory else ""
+    for spec in specs:
+        parts = {f"the version of {name}": version for name, version in spec.info.versions.items()}
+        parts |= {path: file.sha256 for path, file in spec.info.code.items()}
+        parts["the function that makes it"] = spec.env.factory.sha256 if spec.env.factory else ""
         for name, value in parts.items():
             seen.setdefault(name, set()).add(value)
     changed = [name for name, values in seen.items() if len(values) > 1]

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from farm.errors import BadInput
-from farm.jobs.episodes.job import Evaluation, task_name
+from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.job import load_job
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 from farm.work import FileRef
@@ -26,8 +26,8 @@ class Source(msgspec.Struct, frozen=True):
 class FinishedRun:
     path: Path
     began_in: Path
-    job: Evaluation
-    subjects: list[Subject]
+    job: EpisodeJob
+    specs: list[RolloutSpec]
     sources: list[Source]
     kept: list[FileRef]
     cautions: list[str]
@@ -36,7 +36,7 @@ class FinishedRun:
     def read(cls, path: Path) -> "FinishedRun":
         with RunFolder.open(path) as run:
             job = load_job(run)
-            if not isinstance(job, Evaluation) or job.kind not in ("eval", "compare"):
+            if not isinstance(job, EpisodeJob) or job.kind not in ("eval", "compare"):
                 raise BadInput(
                     f"{path} was made by `farm {job.kind}`. Give runs of `farm eval`, or policies."
                 )
@@ -54,9 +54,9 @@ class FinishedRun:
                 Source(str(path.absolute()), run.manifest.created, task_name(index), len(part))
                 for index, (part,) in enumerate(wanted)
             ]
-            subjects = [subject.located(run) for subject in job.subjects]
+            specs = [spec.located(run) for spec in job.specs]
             kept, cautions = list(map(run.locate, job.kept)), Activity.load(run.results).cautions
-            return cls(path, Path(run.manifest.folder), job, subjects, sources, kept, cautions)
+            return cls(path, Path(run.manifest.folder), job, specs, sources, kept, cautions)
 
 
 def copy_rows(source: Source, into: RunFolder, task: str) -> None:

@@ -14,7 +14,7 @@ from farm.jobs.compare.entrants import Entrants
 from farm.jobs.compare.finished_runs import Source, copy_rows
 from farm.jobs.compare.result import ComparisonResult
 from farm.jobs.engine import Engine
-from farm.jobs.episodes.job import Evaluation, task_name
+from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.job import Plan
@@ -29,31 +29,31 @@ from farm.store.activity import Activity
 from farm.store.folder import RunFolder
 
 
-class Comparison(Evaluation, frozen=True, kw_only=True):
+class Comparison(EpisodeJob, frozen=True, kw_only=True):
     kind: ClassVar[str] = "compare"
 
     race: bool = False
     """Then `episodes` is the length of the race, and a precision is for the pick's fresh episodes alone."""
     sources: list[Source] = []
-    """Where the rows are of the subjects that come from finished runs, which are the first."""
+    """Where the rows are of the specs that come from finished runs, which are the first."""
     cautions: list[str] = []
 
     @classmethod
     def between(cls, entrants: Entrants, race: bool, session: Session) -> Self:
-        settings, subjects = entrants.settings, entrants.subjects(session)
-        envs = places_by_environment(subjects)
-        if len(subjects) == 1:
+        settings, specs = entrants.settings, entrants.specs(session)
+        envs = places_by_environment(specs)
+        if len(specs) == 1:
             raise BadInput(
-                f"There is only one policy, {subjects[0].name}. Name another, such as `random`, or score it "
+                f"There is only one policy, {specs[0].name}. Name another, such as `random`, or score it "
                 "alone with `farm eval`."
             )
-        if len(envs) == len(subjects):
+        if len(envs) == len(specs):
             raise BadInput(
                 f"No two of these policies play the same environment ({'; '.join(list(envs)[:5])}), so their "
                 "scores cannot be compared. Score them with `farm eval`."
             )
         job = cls(
-            subjects=subjects,
+            specs=specs,
             episodes=(settings.episodes or DEFAULT_EPISODES) if race else settings.total,
             seed=settings.seed,
             precision=settings.precision,
@@ -62,7 +62,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
             kept=entrants.kept,
             race=race,
             sources=entrants.sources,
-            cautions=entrants.cautions(subjects),
+            cautions=entrants.cautions(specs),
         )
         entrants.require_runnable(job.playing())
         return job
@@ -75,7 +75,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
 
     def wanted(self, run: RunFolder) -> list[list[range]]:
         wanted: dict[int, list[range]] = {}
-        for places in places_by_environment(self.subjects).values():
+        for places in places_by_environment(self.specs).values():
             if not self.race:
                 wanted |= {place: [self._shared_episodes(run, places)] for place in places}
                 continue
@@ -84,7 +84,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
             if race.over:
                 pick = places[race.running[0]]
                 wanted[pick].append(self._shared_episodes(run, [pick], HELD_OUT))
-        return [wanted[place] for place in range(len(self.subjects))]
+        return [wanted[place] for place in range(len(self.specs))]
 
     def plan(self) -> Plan:
         plan = self._plan_of_race() if self.race else super().plan()
@@ -95,7 +95,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
     def drive(self, engine: Engine) -> None:
         for index, source in enumerate(self.sources):
             copy_rows(source, engine.run, task_name(index))
-        copied = (len(self.subjects) - len(self.playing())) * self.episodes
+        copied = (len(self.specs) - len(self.playing())) * self.episodes
         engine.progress.expect(copied, already=copied)
         super().drive(engine)
 
@@ -103,13 +103,13 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
         wanted = self.wanted(run)
         contests = [
             self._contest(run, env, places, wanted)
-            for env, places in places_by_environment(self.subjects).items()
+            for env, places in places_by_environment(self.specs).items()
         ]
         return ComparisonResult(run.path, contests, self.seed, Activity.load(run.results), self.cautions)
 
     def _contest(self, run: RunFolder, env: str, places: Sequence[int], wanted: list[list[range]]) -> Contest:
         def result(place: int, part: range, precision: float | None) -> PolicyResult:
-            return PolicyResult(self.subjects[place], self.read(run, place, [part]), precision)
+            return PolicyResult(self.specs[place], self.read(run, place, [part]), precision)
 
         shared = [result(place, wanted[place][0], None if self.race else self.precision) for place in places]
         if not self.race:
@@ -120,7 +120,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
         )
 
     def _level(self) -> float:
-        pairs = sum(math.comb(len(places), 2) for places in places_by_environment(self.subjects).values())
+        pairs = sum(math.comb(len(places), 2) for places in places_by_environment(self.specs).values())
         return race_level(pairs, self.episodes) if self.race else corrected_level(pairs)
 
     def _race(self, run: RunFolder, places: Sequence[int]) -> Race:
@@ -146,7 +146,7 @@ class Comparison(Evaluation, frozen=True, kw_only=True):
         return episodes
 
     def _plan_of_race(self) -> Plan:
-        plan = Evaluation.plan(msgspec.structs.replace(self, precision=None))
+        plan = EpisodeJob.plan(msgspec.structs.replace(self, precision=None))
         facts = [(name, f"up to {text}" if name == "Episodes" else text) for name, text in plan.facts]
         until = f" until its mean is known to within {number(self.precision)}" if self.precision else ""
         race = f"policies that fall behind stop early, then the pick plays fresh seeds{until}"

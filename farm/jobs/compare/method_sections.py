@@ -86,7 +86,7 @@ def _cells(estimate: Estimate) -> list[Cell]:
 
 def _runs(methods: Methods) -> Table:
     rows: list[list[Cell]] = [
-        [method, env, model.policy, _seed(model.subject.setup.policy.training_seed), model.mean, float(score)]
+        [method, env, model.policy, _seed(model.spec.policy.training_seed), model.mean, float(score)]
         for method in methods.order
         for env, scores in zip(methods.envs, methods.scores[method], strict=True)
         for model, score in zip(methods.runs[method][env], scores, strict=True)

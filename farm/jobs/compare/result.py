@@ -47,7 +47,7 @@ class ComparisonResult(EvaluationResult):
 
     @property
     def warnings(self) -> list[str]:
-        planned = merge_alike((r.policy, text) for r in self._as_listed() for text in r.subject.warnings)
+        planned = merge_alike((r.policy, text) for r in self._as_listed() for text in r.spec.warnings)
         found = merge_alike(doubt for contest in self.contests for doubt in _doubts(contest))
         of_methods = self.methods.warnings() if self.methods else ()
         return list(dict.fromkeys([*self.cautions, *planned, *found, *of_methods]))

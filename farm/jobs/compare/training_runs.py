@@ -20,7 +20,7 @@ _SNAPSHOT = re.compile(r".*_\d+_steps|best_model")
 def training_runs(by_environment: Mapping[str, Sequence[PolicyResult]]) -> Runs:
     runs: Runs = defaultdict(dict)
     for env, results in by_environment.items():
-        for method, models in _by_method([r for r in results if r.subject.setup.policy.source]).items():
+        for method, models in _by_method([r for r in results if r.spec.policy.source]).items():
             runs[method][env] = _one_of_each_run(models)
     return dict(sorted(runs.items()))
 
@@ -45,7 +45,7 @@ def _size(runs: Runs) -> int:
 
 
 def _path(result: PolicyResult) -> Path:
-    source = result.subject.setup.policy.source
+    source = result.spec.policy.source
     assert source
     return Path(source.path)
 
@@ -53,8 +53,7 @@ def _path(result: PolicyResult) -> Path:
 def _by_method(results: Sequence[PolicyResult]) -> dict[str, list[PolicyResult]]:
     """A method is named by the first part of the path that differs, less any seed and the environment."""
     paths = [
-        [name for part in _path(r).parts if (name := _without_run(part, r.subject.setup.env.id))]
-        for r in results
+        [name for part in _path(r).parts if (name := _without_run(part, r.spec.env.id))] for r in results
     ]
     depth = len(os.path.commonprefix(paths))  # noqa: RUF071 (of lists of parts, not of characters)
     methods = defaultdict(list)
@@ -83,13 +82,13 @@ def _one_of_each_run(models: Sequence[PolicyResult]) -> list[PolicyResult]:
 def _lateness(model: PolicyResult) -> tuple[bool, int, str]:
     return (
         _path(model).stem != "best_model",
-        model.subject.setup.policy.training_steps or 0,
+        model.spec.policy.training_steps or 0,
         str(_path(model)),
     )
 
 
 def _same_run(a: PolicyResult, b: PolicyResult, in_series: bool) -> bool:
-    first, second = a.subject.setup.policy, b.subject.setup.policy
+    first, second = a.spec.policy, b.spec.policy
     if first.source and second.source and first.source.sha256 == second.source.sha256:
         return True
     if first.training_seed is not None and second.training_seed is not None:

@@ -1,1 +1,1 @@
-"""Evaluation: so many episodes of each policy."""
+"""What the jobs that play episodes share: their base class, plan, rows, result, report and replay."""

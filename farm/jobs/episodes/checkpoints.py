@@ -41,11 +41,11 @@ def checkpoint_series(results: Sequence[PolicyResult]) -> list[Checkpoints]:
         lambda: defaultdict(list)
     )
     for result in results:
-        setup = result.subject.setup
-        if setup.policy.source and setup.policy.training_steps is not None:
-            path = Path(setup.policy.source.path)
+        spec = result.spec
+        if spec.policy.source and spec.policy.training_steps is not None:
+            path = Path(spec.policy.source.path)
             if path.stem != "best_model":
-                names = folders[path.parent, setup.policy.algorithm, describe_env(setup)]
+                names = folders[path.parent, spec.policy.algorithm, describe_env(spec)]
                 names[_LAST_NUMBER.sub("N", path.stem)].append(result)
     return [series for (folder, _, _), names in folders.items() for series in _series_in(folder, names)]
 
@@ -68,4 +68,4 @@ def _series_in(folder: Path, names: dict[str, list[PolicyResult]]) -> list[Check
 
 
 def _steps(result: PolicyResult) -> int:
-    return result.subject.setup.policy.training_steps or 0
+    return result.spec.policy.training_steps or 0

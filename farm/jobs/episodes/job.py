@@ -1,4 +1,4 @@
-"""The evaluation job."""
+"""What every job that plays the episodes of some policies does: ask for them, resume, read and export."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,14 @@ import numpy as np
 
 from farm.errors import BadInput, RunStopped
 from farm.helper import Helper
-from farm.inputs.user_code import shipped_files
+from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
+from farm.jobs.episodes import report  # noqa: F401
 from farm.jobs.episodes.plan import describe_plan
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
 from farm.jobs.episodes.rows import Episodes, export_episodes, read_episodes
-from farm.jobs.job import Export, Job, Plan, Result, require_unchanged, roots_of
-from farm.jobs.session import Session
-from farm.rollout.planner import Policy, plan_subjects
-from farm.rollout.settings import Settings
-from farm.rollout.spec import Subject
+from farm.jobs.job import Export, Job, Plan, Result, roots_of
+from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
 from farm.stats.precision import next_look
 from farm.store.activity import Activity
@@ -28,64 +26,47 @@ from farm.work import FileRef, Rows, Task
 _HOPELESS_FAILURES = 50
 
 
-class Evaluation(Job, frozen=True, kw_only=True):
-    kind: ClassVar[str] = "eval"
+class EpisodeJob(Job, frozen=True, kw_only=True):
     preload: ClassVar[tuple[str, ...]] = ("farm.rollout.runner",)
     size: ClassVar[str | None] = "episodes"
 
-    subjects: list[Subject]
+    specs: list[RolloutSpec]
     episodes: int
-    """For each subject. With a precision, the most."""
+    """For each spec. With a precision, the most."""
     seed: int
     precision: float | None = None
     failed_return: float | None = None
     shipped: dict[str, FileRef] = {}
     kept: list[FileRef] = []
 
-    @classmethod
-    def of(
-        cls, policies: Sequence[Policy], settings: Settings, session: Session, kept: Sequence[FileRef] = ()
-    ) -> Self:
-        return cls(
-            shipped=shipped_files(settings.ship),
-            subjects=plan_subjects(policies, settings, session),
-            episodes=settings.total,
-            seed=settings.seed,
-            precision=settings.precision,
-            failed_return=settings.failed_return,
-            kept=list(kept),
-        )
-
     def wanted(self, run: RunFolder) -> list[list[range]]:
-        """The episodes that each subject should have, as far as the stored rows decide it.
+        """The episodes that each spec should have, as far as the stored rows decide it.
 
         The job is finished when all of these are stored. Results and the export hold no others.
         """
         if not self.precision:
-            return [[range(self.episodes)] for _ in self.subjects]
-        return [[range(self._episodes_for_precision(run, index))] for index in range(len(self.subjects))]
+            return [[range(self.episodes)] for _ in self.specs]
+        return [[range(self._episodes_for_precision(run, index))] for index in range(len(self.specs))]
 
     def read(self, run: RunFolder, index: int, wanted: Sequence[range]) -> Episodes:
-        """The stored ones among these episodes of a subject."""
-        return read_episodes(
-            run, task_name(index), self.subjects[index], wanted, self.seed, self.failed_return
-        )
+        """The stored ones among these episodes of a spec."""
+        return read_episodes(run, task_name(index), self.specs[index], wanted, self.seed, self.failed_return)
 
     def is_stored(self, run: RunFolder, index: int, episodes: range) -> bool:
         return not run.results.missing(task_name(index), episodes.start, episodes.stop)
 
     def playing(self) -> list[int]:
-        """The subjects that may have episodes to run. No other needs its files."""
-        return list(range(len(self.subjects)))
+        """The specs that may have episodes to run. No other needs its files."""
+        return list(range(len(self.specs)))
 
     def plan(self) -> Plan:
-        return describe_plan(self.subjects, self.episodes, self.seed, self.precision)
+        return describe_plan(self.specs, self.episodes, self.seed, self.precision)
 
     def drive(self, engine: Engine) -> None:
-        subjects = {index: self.subjects[index].located(engine.run) for index in self.playing()}
+        specs = {index: self.specs[index].located(engine.run) for index in self.playing()}
         tasks = {
-            index: subject.task(task_name(index), self.seed, engine.helper, self.shipped)
-            for index, subject in subjects.items()
+            index: spec.task(task_name(index), self.seed, spec.files(engine.helper), self.shipped)
+            for index, spec in specs.items()
         }
         engine.helper.close()
         engine.progress.noun = "episode"
@@ -101,14 +82,14 @@ class Evaluation(Job, frozen=True, kw_only=True):
 
     def evaluated(self, run: RunFolder) -> EvaluationResult:
         results = [
-            PolicyResult(self.subjects[index], self.read(run, index, wanted), self.precision)
+            PolicyResult(self.specs[index], self.read(run, index, wanted), self.precision)
             for index, wanted in enumerate(self.wanted(run))
         ]
         return EvaluationResult(run.path, results, self.seed, Activity.load(run.results))
 
     def export(self, run: RunFolder) -> Export:
         wanted = self.wanted(run)
-        return export_episodes(self.subjects, wanted, lambda index, part: self.read(run, index, [part]))
+        return export_episodes(self.specs, wanted, lambda index, part: self.read(run, index, [part]))
 
     def resized(self, total: int) -> Self:
         if total > MOST_EPISODES:
@@ -116,17 +97,17 @@ class Evaluation(Job, frozen=True, kw_only=True):
         return super().resized(total)
 
     def verify(self, run: RunFolder, helper: Helper) -> None:
-        subjects = [self.subjects[index].located(run) for index in self.playing()]
-        require_unchanged(file for each in subjects for file in (*each.inputs(), *each.code.values()))
+        specs = [self.specs[index].located(run) for index in self.playing()]
+        require_unchanged(file for each in specs for file in (*each.inputs(), *each.code.values()))
         require_unchanged(self.shipped.values())
-        for subject in subjects:
-            subject.files(helper)
+        for spec in specs:
+            spec.files(helper)
 
     def kept_files(self) -> list[FileRef]:
         return self.kept
 
     def import_roots(self) -> list[Path]:
-        return roots_of({path: file for subject in self.subjects for path, file in subject.code.items()})
+        return roots_of({path: file for spec in self.specs for path, file in spec.code.items()})
 
     def _new_requests(
         self, run: RunFolder, tasks: dict[int, Task], asked: dict[tuple[str, int], int]
@@ -159,9 +140,9 @@ def task_name(index: int) -> str:
 class _Watch:
     """Counts steps, and stops a run in which nothing but failures arrive."""
 
-    def __init__(self, job: Evaluation, engine: Engine, tasks: dict[int, Task]) -> None:
+    def __init__(self, job: EpisodeJob, engine: Engine, tasks: dict[int, Task]) -> None:
         self._engine = engine
-        self._names = {task.name: job.subjects[index].name for index, task in tasks.items()}
+        self._names = {task.name: job.specs[index].name for index, task in tasks.items()}
         results = engine.run.results
         failed_before = sum(count for _, _, count, _ in results.failure_counts())
         self._hopeful = job.failed_return is not None or sum(results.units_by_host().values()) > failed_before

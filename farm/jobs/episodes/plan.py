@@ -1,41 +1,39 @@
-"""The few lines that say what an evaluation is about to do."""
+"""The few lines that say what is about to be played, and which policies play the same environment."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from farm.jobs.episodes.result import merge_alike
 from farm.jobs.job import Plan
 from farm.report.numbers import count, listed, number
-from farm.rollout.spec import RolloutSpec, Subject
+from farm.rollout.spec import RolloutSpec
 
 
-def describe_plan(subjects: Sequence[Subject], episodes: int, seed: int, precision: float | None) -> Plan:
-    setups = [subject.setup for subject in subjects]
+def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precision: float | None) -> Plan:
     amount = f"{episodes:,}"
     if precision:
         amount = f"until the mean is known to within {number(precision)}, at most {amount}"
-    each = " for each policy" if len(setups) > 1 else ""
+    each = " for each policy" if len(specs) > 1 else ""
     facts = [
-        ("Policy", describe_policy(setups[0]))
-        if len(setups) == 1
-        else ("Policies", listed(s.name for s in subjects)),
-        ("Environment", listed(map(describe_env, setups))),
-        ("Path", _tallied(map(_describe_path, setups))),
+        ("Policy", describe_policy(specs[0]))
+        if len(specs) == 1
+        else ("Policies", listed(s.name for s in specs)),
+        ("Environment", listed(map(describe_env, specs))),
+        ("Path", _tallied(map(_describe_path, specs))),
         (
             "Actions",
-            _tallied(setup.mode + (", masked" if setup.policy.uses_masks else "") for setup in setups),
+            _tallied(spec.mode + (", masked" if spec.policy.uses_masks else "") for spec in specs),
         ),
-        ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, setups))}"),
+        ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
-    return Plan(facts, merge_alike((subject.name, text) for subject in subjects for text in subject.warnings))
+    return Plan(facts, merge_alike((spec.name, text) for spec in specs for text in spec.warnings))
 
 
-def describe_policy(setup: RolloutSpec) -> str:
-    policy, details = setup.policy, []
-    if policy.kind == "agent":
-        details.append(f"{count(setup.agent_slots, 'slot')}, a fresh agent for each {setup.group} episodes")
-    elif policy.kind != "random":
+def describe_policy(spec: RolloutSpec) -> str:
+    policy, details = spec.policy, []
+    if policy.group_slots:
+        details.append(f"{count(policy.group_slots, 'slot')}, a fresh agent for each {spec.group} episodes")
+    if policy.algorithm:
         details.append(policy.algorithm)
     if policy.training_steps:
         details.append(f"trained for {count(policy.training_steps, 'step')}")
@@ -44,25 +42,25 @@ def describe_policy(setup: RolloutSpec) -> str:
     return f"{policy.name} ({', '.join(details)})" if details else policy.name
 
 
-def describe_env(setup: RolloutSpec) -> str:
-    env = setup.env
+def describe_env(spec: RolloutSpec) -> str:
+    env = spec.env
     details = [f"{key}={value!r}" for key, value in env.arguments.items()]
     details += [
         each.reference.replace(":", ".").rpartition(".")[2] for each in env.wrappers + env.vec_wrappers
     ]
-    details += [f"{setup.frame_stack} frames stacked"] if setup.frame_stack > 1 else []
+    details += [f"{spec.frame_stack} frames stacked"] if spec.frame_stack > 1 else []
     details += ["made afresh for each episode"] if env.fresh else []
     details += ["global generators seeded"] if env.seed_globals else []
     return f"{env.id} ({', '.join(details)})" if details else env.id
 
 
-def _describe_path(setup: RolloutSpec) -> str:
-    why = setup.policy.why_not_lowered
-    return f"{setup.path} (not lowered: {why})" if why else setup.path
+def _describe_path(spec: RolloutSpec) -> str:
+    why = spec.policy.why_not_lowered
+    return f"{spec.path} (not lowered: {why})" if why else spec.path
 
 
-def _describe_limit(setup: RolloutSpec) -> str:
-    return f"cut at {count(setup.max_steps, 'step')}"
+def _describe_limit(spec: RolloutSpec) -> str:
+    return f"cut at {count(spec.max_steps, 'step')}"
 
 
 def _tallied(texts: Iterable[str]) -> str:
@@ -70,14 +68,14 @@ def _tallied(texts: Iterable[str]) -> str:
     return "; ".join(text if len(tally) == 1 else f"{text} ({times})" for text, times in tally.items())
 
 
-def places_by_environment(subjects: Sequence[Subject]) -> dict[str, list[int]]:
+def places_by_environment(specs: Sequence[RolloutSpec]) -> dict[str, list[int]]:
     """Each name says only as much as tells it from the others. Scores are taken inside wrappers."""
     groups = defaultdict(list)
-    for place, subject in enumerate(subjects):
-        env = subject.setup.env
+    for place, spec in enumerate(specs):
+        env = spec.env
         arguments = ", ".join(f"{key}={value!r}" for key, value in sorted(env.arguments.items()))
-        simulator = "on EnvPool" if subject.setup.engine == "envpool" else ""
-        groups[env.id, arguments, simulator, f"cut at {subject.setup.max_steps:,} steps"].append(place)
+        simulator = f"on {spec.backend.title}" if spec.backend.has_own_episodes else ""
+        groups[env.id, arguments, simulator, f"cut at {spec.max_steps:,} steps"].append(place)
     return {_name(key, list(groups)): places for key, places in groups.items()}
 
 
@@ -85,3 +83,14 @@ def _name(key: tuple[str, ...], keys: Sequence[tuple[str, ...]]) -> str:
     namesakes = [other for other in keys if other[0] == key[0]]
     details = [part for index, part in enumerate(key) if part and any(o[index] != part for o in namesakes)]
     return f"{key[0]} ({', '.join(details)})" if details else key[0]
+
+
+def merge_alike(warnings: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a policy and a warning. Forty checkpoints would otherwise each say the same thing."""
+    alike: dict[str, dict[str, str]] = {}
+    for name, text in warnings:
+        alike.setdefault(text.replace(name, "", 1), {}).setdefault(text, name)
+    return [
+        text + (f" The same goes for {listed([name for _, name in others])}." if others else "")
+        for (text, _), *others in (group.items() for group in alike.values())
+    ]

@@ -8,12 +8,13 @@ from typing import Any
 from farm.envs.outcomes import STATUS_NAMES
 from farm.errors import BadInput, did_you_mean
 from farm.helper import Helper
-from farm.jobs.episodes.job import Evaluation
-from farm.jobs.job import load_job, require_unchanged
+from farm.inputs.digests import require_unchanged
+from farm.jobs.episodes.job import EpisodeJob
+from farm.jobs.job import load_job
 from farm.jobs.resuming import enter_run
 from farm.report.document import Block, Caution, Cell, Code, Document, Section, Table
 from farm.rollout.runner import open_runner
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder
 from farm.work import Batch, Rows
 
@@ -40,7 +41,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Replay:
-    subject: Subject
+    spec: RolloutSpec
     episode: int
     seed: int
     stored: Row
@@ -55,7 +56,7 @@ class Replay:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "policy": self.subject.name,
+            "policy": self.spec.name,
             "episode": self.episode,
             "seed": self.seed,
             **self.replayed.to_json(),
@@ -66,7 +67,7 @@ class Replay:
 
     def document(self) -> Document:
         verdict = "matches" if self.clean else "does not match"
-        answer = f"Episode {self.episode} of {self.subject.name} (seed {self.seed}) {verdict} its row."
+        answer = f"Episode {self.episode} of {self.spec.name} (seed {self.seed}) {verdict} its row."
         rows: list[list[Cell]] = [
             [name, repr(row.total), row.length, row.status]
             for name, row in (("stored", self.stored), ("replayed", self.replayed), ("filmed", self.filmed))
@@ -97,12 +98,12 @@ class Replay:
 
 def replay(run: RunFolder, policy: str | None, episode: int, video: Path | None) -> Replay:
     job = load_job(run)
-    if not isinstance(job, Evaluation):
+    if not isinstance(job, EpisodeJob):
         raise BadInput(
             f"{run.path} is a {job.kind} run. Only the episodes of eval and compare can be replayed."
         )
     enter_run(job, run)
-    index = _index_of([subject.name for subject in job.subjects], policy)
+    index = _index_of([spec.name for spec in job.specs], policy)
     wanted = job.wanted(run)[index]
     if not any(episode in part for part in wanted) or not job.is_stored(
         run, index, range(episode, episode + 1)
@@ -110,21 +111,21 @@ def replay(run: RunFolder, policy: str | None, episode: int, video: Path | None)
         numbers = " and ".join(f"{part.start} to {part.stop - 1}" for part in wanted)
         raise BadInput(f"The run has no row for episode {episode}. When finished it has episodes {numbers}.")
     rows = job.read(run, index, [range(episode, episode + 1)])
-    subject = job.subjects[index].located(run)
-    require_unchanged(subject.inputs())
+    spec = job.specs[index].located(run)
+    require_unchanged(spec.inputs())
     with Helper() as helper:
-        files = {key: Path(file.path) for key, file in subject.files(helper).items()}
-    start = episode - episode % subject.setup.group
-    batch = Batch(start, start + subject.setup.group)
+        files = {key: Path(file.path) for key, file in spec.files(helper).items()}
+    start = episode - episode % spec.group
+    batch = Batch(start, start + spec.group)
     filmed = None
     if video:
-        from farm.rollout.video import film
+        from farm.rollout.video import record_video
 
-        filmed = Row.within(film(subject.setup, job.seed, files, episode, video), episode)
-    again = open_runner(subject.setup, job.seed, files).run(batch)
+        filmed = Row.within(record_video(spec, job.seed, files, episode, video), episode)
+    again = open_runner(spec, job.seed, files).run(batch)
     stored, replayed = Row.of(rows.returns, rows.lengths, rows.status, 0), Row.within(again, episode)
     failure = again.failures.get(episode)
-    return Replay(subject, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed)
+    return Replay(spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed)
 
 
 def _index_of(names: Sequence[str], policy: str | None) -> int:

@@ -10,7 +10,7 @@ from farm.jobs.episodes import charts, tables
 from farm.jobs.episodes.checkpoints import checkpoint_series
 from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
-from farm.report.document import Block, Caution, Code, Document, Facts, Section, Text
+from farm.report.document import Block, Caution, Code, Document, Facts, Section, Text, describe
 from farm.report.numbers import compact, count, duration, estimate, number, percent
 
 _MOST_FAILURE_KINDS = 5
@@ -18,6 +18,7 @@ _MOST_OVERLAID = 8
 _MOST_RIDGES = 40
 
 
+@describe.register
 def describe_evaluation(result: EvaluationResult) -> Document:
     results = result.results
     sections = [
@@ -58,14 +59,14 @@ def episode_sections(results: Sequence[PolicyResult], run: Path) -> list[Section
 
 def _answer(results: Sequence[PolicyResult]) -> str:
     scored = [result for result in results if result.summary.count]
-    env, amount = results[0].subject.setup.env.id, count(len(results), "policy", "policies")
+    env, amount = results[0].spec.env.id, count(len(results), "policy", "policies")
     if not scored:
         return f"{results[0].policy if len(results) == 1 else 'Each policy'} has no finished episode."
     if len(envs := _by_environment(results)) > 1:
         return f"{amount} ran on {len(envs)} environments, whose scores cannot be compared."
     best = max(scored, key=lambda result: result.mean)
     score = estimate(best.mean, *best.ci)
-    over = f"over {count(best.summary.count, 'episode')} with {best.subject.setup.mode} actions"
+    over = f"over {count(best.summary.count, 'episode')} with {best.spec.mode} actions"
     if len(results) == 1:
         return f"{best.policy} scores {score} on {env}, {over}."
     if (tied := sum(result.mean == best.mean for result in scored)) > 1:
@@ -74,7 +75,7 @@ def _answer(results: Sequence[PolicyResult]) -> str:
 
 
 def _by_environment(results: Sequence[PolicyResult]) -> dict[str, list[PolicyResult]]:
-    groups = places_by_environment([result.subject for result in results])
+    groups = places_by_environment([result.spec for result in results])
     return {env: [results[place] for place in places] for env, places in groups.items()}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from farm.envs.outcomes import SUMMED, TRUNCATED
-from farm.envs.spec import DEFAULT_MAX_STEPS, EnvTrial, Flaw
+from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo
 from farm.errors import BadInput, did_you_mean
+from farm.jobs.episodes.plan import merge_alike
 from farm.jobs.episodes.rows import Episodes
-from farm.report.document import Document
-from farm.report.numbers import count, listed, number
-from farm.rollout.spec import RolloutSpec, Subject
+from farm.report.document import Reported
+from farm.report.numbers import count, number
+from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
 from farm.stats.summary import Summary, rate_interval, summarize
 from farm.store.activity import Activity
@@ -73,9 +74,11 @@ class Scores:
 
 
 class PolicyResult(Scores):
-    def __init__(self, subject: Subject, rows: Episodes, precision: float | None = None) -> None:
-        self.subject, self.rows, self._precision = subject, rows, precision
-        self.policy = subject.name
+    def __init__(self, spec: RolloutSpec, rows: Episodes, precision: float | None = None) -> None:
+        self.spec = spec
+        self.rows = rows
+        self._precision = precision
+        self.policy = spec.name
         self.steps = int(rows.lengths.sum())
 
     @property
@@ -105,18 +108,18 @@ class PolicyResult(Scores):
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self.subject.warnings, *self.doubts()]
+        return [*self.spec.warnings, *self.doubts()]
 
     def to_json(self) -> dict[str, Any]:
-        setup, summary = self.subject.setup, self.summary
+        spec, summary = self.spec, self.summary
         return {
             "policy": self.policy,
-            "env": setup.env.id,
-            "engine": setup.engine,
-            "path": setup.policy.kind,
-            "mode": setup.mode,
-            "approximate": setup.policy.approximate,
-            "training_steps": setup.policy.training_steps,
+            "env": spec.env.id,
+            "engine": spec.backend.engine,
+            "path": spec.policy.runtime,
+            "mode": spec.mode,
+            "approximate": spec.policy.approximate,
+            "training_steps": spec.policy.training_steps,
             "episodes": self.episodes,
             "failed": self.failed,
             "steps": self.steps,
@@ -143,7 +146,7 @@ class PolicyResult(Scores):
         )
 
     def doubts(self, *, of_interval: bool = True, of_score: bool = True) -> Iterator[str]:
-        setup, trial, name = self.subject.setup, self.subject.trial, self.policy
+        spec, name = self.spec, self.policy
         if not self.finished:
             yield (
                 f"{name} has {len(self.returns):,} of its {count(self.rows.wanted, 'episode')}. "
@@ -165,15 +168,15 @@ class PolicyResult(Scores):
             )
         if (
             of_score
-            and setup.policy.kind != "random"
-            and (doubt := doubt_about_score(name, self.summary, trial))
+            and not spec.runtime.ignores_observations
+            and (doubt := _warning_about_score(name, self.summary, spec.info))
         ):
             yield doubt
-        yield from self._doubts_about_rows()
+        yield from self._warnings_about_rows()
 
-    def _doubts_about_rows(self) -> Iterator[str]:
-        setup, trial = self.subject.setup, self.subject.trial
-        if setup.max_steps == DEFAULT_MAX_STEPS and not setup.facts.time_limit:
+    def _warnings_about_rows(self) -> Iterator[str]:
+        spec = self.spec
+        if spec.max_steps == DEFAULT_MAX_STEPS and not spec.info.time_limit:
             cut = int(((self.rows.status == TRUNCATED) & (self.lengths >= DEFAULT_MAX_STEPS)).sum())
             if cut:
                 yield (
@@ -182,7 +185,7 @@ class PolicyResult(Scores):
                 )
         for key, figures in self.metric_figures.items():
             if not figures["episodes"]:
-                yield doubt_about_key("--metric", key, setup, trial)
+                yield _warning_about_key("--metric", key, spec)
             elif figures["episodes"] < self.episodes:
                 yield (
                     f"Only {figures['episodes']:,} of {count(self.episodes, 'episode')} of {self.policy} "
@@ -192,16 +195,18 @@ class PolicyResult(Scores):
                 yield f"Failed episodes of {self.policy} have no {key}, so its figures leave them out."
         for key, labels in self.rows.slices.items():
             if not any(labels):
-                yield doubt_about_key("--by", key, setup, trial)
+                yield _warning_about_key("--by", key, spec)
             elif self.failed:
                 yield f"Failed episodes of {self.policy} have no {key}, so its groups leave them out."
 
 
-class EvaluationResult(Scores):
+class EvaluationResult(Scores, Reported):
     """With one policy, its figures are this object's own. With several, index it by name or position."""
 
     def __init__(self, run: Path, results: Sequence[PolicyResult], seed: int, activity: Activity) -> None:
-        self.run, self.results, self.seed = run, list(results), seed
+        self.run = run
+        self.results = list(results)
+        self.seed = seed
         self.seconds = activity.seconds
         self.steps = sum(result.steps for result in results)
         self.cautions = activity.cautions
@@ -247,11 +252,6 @@ class EvaluationResult(Scores):
             "warnings": self.warnings,
         }
 
-    def document(self) -> Document:
-        from farm.jobs.episodes.report import describe_evaluation
-
-        return describe_evaluation(self)
-
 
 def _metric_figures(values: np.ndarray) -> dict[str, Any]:
     summary = summarize(values)
@@ -289,72 +289,18 @@ def _natural(label: str) -> tuple[float, str]:
     return np.inf if np.isnan(value) else value, label
 
 
-_COST = (
-    "Its rows will change from run to run and with the number of workers, `farm replay` will not match "
-    "them, and comparisons lose their pairing."
-)
-_FLAWS: dict[Flaw, tuple[str, str]] = {
-    "global generators": (
-        "it draws from the global random, NumPy or torch generator",
-        "Add --seed-globals, or draw from self.np_random.",
-    ),
-    "carries state": (
-        "it carries state from one episode to the next",
-        "Add --fresh-envs, or clear that state in reset.",
-    ),
-    "both": (
-        "it draws from a global generator and carries state from one episode to the next",
-        "Add --seed-globals and --fresh-envs.",
-    ),
-    "ignores seed": (
-        "the same seed and actions gave different episodes, so it ignores its seed or shares state",
-        "Call super().reset(seed=seed) and draw only from self.np_random.",
-    ),
-}
-
-
-def doubts_about_env(setup: RolloutSpec, trial: EnvTrial, asked_steps: int | None) -> Iterator[str]:
-    env, limit = setup.env.id, setup.facts.time_limit
-    if trial.flaw:
-        cause, remedy = _FLAWS[trial.flaw]
-        yield f"{env} is not reproducible: {cause}. {_COST} {remedy}"
-    if not trial.checked:
-        yield f"{env} crashed or hung under random actions, so it is not known whether it is reproducible."
-    if asked_steps and limit and asked_steps > limit:
-        yield (
-            f"{env} ends its episodes after {limit:,} steps, before --max-steps does. "
-            f"To raise its own limit, use --env-arg max_episode_steps={asked_steps}."
-        )
-    if not (asked_steps or limit) and trial.endless:
-        yield (
-            f"{env} has no time limit and may never end an episode. Episodes are cut at "
-            f"{DEFAULT_MAX_STEPS:,} steps; set another limit with --max-steps."
-        )
-
-
-def merge_alike(doubts: Iterable[tuple[str, str]]) -> list[str]:
-    """From pairs of a policy and a doubt. Forty checkpoints would otherwise each say the same thing."""
-    alike: dict[str, dict[str, str]] = {}
-    for name, text in doubts:
-        alike.setdefault(text.replace(name, "", 1), {}).setdefault(text, name)
-    return [
-        text + (f" The same goes for {listed([name for _, name in others])}." if others else "")
-        for (text, _), *others in (group.items() for group in alike.values())
-    ]
-
-
-def doubt_about_key(flag: str, key: str, setup: RolloutSpec, trial: EnvTrial) -> str:
+def _warning_about_key(flag: str, key: str, spec: RolloutSpec) -> str:
     """For a key that no episode gave."""
-    known = trial.info_keys
+    known = spec.info.info_keys
     hint = did_you_mean(key.removeprefix(SUMMED), known) or (
         f" It has: {', '.join(known[:20])}." if known else ""
     )
-    return f"{flag} {key}: no episode of {setup.env.id} had that key in its info.{hint}"
+    return f"{flag} {key}: no episode of {spec.env.id} had that key in its info.{hint}"
 
 
-def doubt_about_score(name: str, summary: Summary, trial: EnvTrial) -> str | None:
+def _warning_about_score(name: str, summary: Summary, info: EnvInfo) -> str | None:
     """An untrained or wrongly loaded policy gives a plausible number, which only a baseline exposes."""
-    baseline = np.array(trial.random_returns)
+    baseline = np.array(info.random_returns)
     if summary.count < 2 or len(baseline) < 3:
         return None
     error = math.sqrt(summary.std**2 / summary.count + baseline.var(ddof=1) / len(baseline))

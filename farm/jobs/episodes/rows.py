@@ -8,11 +8,14 @@ import numpy as np
 
 from farm.envs.outcomes import FAILED, STATUS_NAMES, SUCCESS, metric_column, slice_column
 from farm.jobs.job import Export
-from farm.rollout.spec import Subject
+from farm.rollout.spec import RolloutSpec
 from farm.seeds import seeds_of
 from farm.store.columns import Table
 from farm.store.folder import RunFolder
 from farm.work import Column
+
+_FIRST_COLUMNS = ("policy", "episode", "seed", "return", "length", "status")
+_CHUNK = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Episodes:
 def read_episodes(
     run: RunFolder,
     task: str,
-    subject: Subject,
+    spec: RolloutSpec,
     wanted: Sequence[range],
     seed: int,
     failed_return: float | None,
@@ -56,13 +59,12 @@ def read_episodes(
     failures = {unit: reason for table in tables for unit, reason in table.failures.items()}
     failed = np.searchsorted(numbers, list(failures))
     status[failed], returns[failed] = FAILED, np.nan if failed_return is None else failed_return
-    setup = subject.setup
     found = [SUCCESS] if any(metric_column(SUCCESS) in table.columns for table in tables) else []
     metrics = {
-        key: _join(tables, [t.array(metric_column(key)) for t in tables]) for key in setup.metrics + found
+        key: _join(tables, [t.array(metric_column(key)) for t in tables]) for key in spec.metrics + found
     }
-    metrics = {key: v for key, v in metrics.items() if key in setup.metrics or not np.isnan(v).all()}
-    slices = {key: [label for t in tables for label in _labels(t, slice_column(key))] for key in setup.slices}
+    metrics = {key: v for key, v in metrics.items() if key in spec.metrics or not np.isnan(v).all()}
+    slices = {key: [label for t in tables for label in _labels(t, slice_column(key))] for key in spec.slices}
     return Episodes(seed, sum(map(len, wanted)), numbers, returns, lengths, status, metrics, slices, failures)
 
 
@@ -77,21 +79,17 @@ def _labels(table: Table, name: str) -> list[str]:
     return [column[row] for row in np.flatnonzero(table.stored).tolist()]
 
 
-_FIRST_COLUMNS = ("policy", "episode", "seed", "return", "length", "status")
-_CHUNK = 65_536
-
-
 def export_episodes(
-    subjects: Sequence[Subject], wanted: Sequence[Sequence[range]], read: Callable[[int, range], Episodes]
+    specs: Sequence[RolloutSpec], wanted: Sequence[Sequence[range]], read: Callable[[int, range], Episodes]
 ) -> Export:
     def parts() -> Iterator[tuple[str, Episodes]]:
         for index, ranges in enumerate(wanted):
             for episodes in ranges:
                 for low in range(0, len(episodes), _CHUNK):
-                    yield subjects[index].name, read(index, episodes[low : low + _CHUNK])
+                    yield specs[index].name, read(index, episodes[low : low + _CHUNK])
 
-    metrics = list(dict.fromkeys(key for subject in subjects for key in subject.setup.metrics))
-    slices = list(dict.fromkeys(key for subject in subjects for key in subject.setup.slices))
+    metrics = list(dict.fromkeys(key for spec in specs for key in spec.metrics))
+    slices = list(dict.fromkeys(key for spec in specs for key in spec.slices))
     if SUCCESS not in metrics and any(SUCCESS in part.metrics for _, part in parts()):
         metrics.append(SUCCESS)
     header = list(_FIRST_COLUMNS)

@@ -18,15 +18,15 @@ _MOST_WORST = 15
 
 def overview(results: Sequence[PolicyResult]) -> Table:
     """What is the same for every policy goes in the note, to keep the table narrow."""
-    setups = [result.subject.setup for result in results]
+    specs = [result.spec for result in results]
     shared = {
-        "environment": ("on {}", [setup.env.id for setup in setups]),
-        "actions": ("with {} actions", [setup.mode for setup in setups]),
+        "environment": ("on {}", [spec.env.id for spec in specs]),
+        "actions": ("with {} actions", [spec.mode for spec in specs]),
     }
     columns: dict[str, Sequence[Cell]] = {"policy": [result.policy for result in results]}
     columns |= {name: values for name, (_, values) in shared.items() if len(set(values)) > 1}
     if checkpoint_series(results):
-        columns["training steps"] = [setup.policy.training_steps for setup in setups]
+        columns["training steps"] = [spec.policy.training_steps for spec in specs]
     columns["episodes"] = [result.episodes for result in results]
     if any(result.failed for result in results):
         columns["failed"] = [result.failed for result in results]

@@ -10,7 +10,6 @@ import numpy as np
 
 from farm.errors import BadInput
 from farm.kernels.network import Activation, Head, Layer, Network
-from farm.rollout.transforms import is_image
 from farm.spaces import Space
 
 Algorithm = Literal["PPO", "MaskablePPO", "DQN", "SAC", "TD3"]
@@ -42,7 +41,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def shapes(self) -> list[tuple[int, int]]:
         """Each layer's outputs and inputs."""
-        widths = [_width(self.observations), *self.hidden, _width(self.actions)]
+        widths = [self.observations.width, *self.hidden, self.actions.width]
         return [(outputs, inputs) for inputs, outputs in itertools.pairwise(widths)]
 
     @property
@@ -85,7 +84,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
     def check(self, env: str) -> None:
         """Refuses spaces that no dense SB3 policy serves, since its members could not be saved."""
         seen = self.observations.parts.values() if self.observations.kind == "Dict" else [self.observations]
-        if any(is_image(part) or not _is_plain(part) for part in seen):
+        if any(part.is_image or not _is_plain(part) for part in seen):
             raise BadInput(
                 f"Evolution uses dense networks, which cannot take the observations of {env} "
                 f"({self.observations}). Add --wrapper gymnasium.wrappers:FlattenObservation."
@@ -123,7 +122,7 @@ def read_architecture(network: Network, algorithm: str, name: str) -> tuple[Arch
         clip_mean=head.clip_mean,
         algorithm=_SAVED_AS.get(algorithm.partition(" ")[0], "PPO"),
     )
-    outputs = _width(head.actions)
+    outputs = head.actions.width
     return architecture, flatten([*body, Layer(last.weight[:outputs], last.bias[:outputs])])
 
 
@@ -138,17 +137,11 @@ def _is_plain(space: Space) -> bool:
     return space.kind not in ("Dict", "Other") and len(space.shape) <= 1 and not any(space.starts)
 
 
-def _width(space: Space) -> int:
-    if space.kind == "Dict":
-        return sum(map(_width, space.parts.values()))
-    return sum(space.sizes) or math.prod(space.shape)
-
-
 def _magnitudes(space: Space) -> np.ndarray:
     """How large each of its values can be, or 1 where it does not say."""
     if space.kind == "Dict":
         return np.concatenate([_magnitudes(part) for part in space.parts.values()])
     if space.kind != "Box":
-        return np.ones(_width(space))
+        return np.ones(space.width)
     largest = np.abs(space.bounds()).max(axis=0).ravel()
     return np.where((largest > 0) & (largest < _LARGEST_REAL_BOUND), largest, 1.0)

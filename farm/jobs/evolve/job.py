@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 import msgspec
 import numpy as np
 
-from farm.envs.spec import EnvTrial
 from farm.errors import BadInput, RunStopped
 from farm.helper import Helper
+from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
 from farm.jobs.episodes.plan import describe_env
 from farm.jobs.evolve import report  # noqa: F401
@@ -29,9 +29,8 @@ from farm.jobs.evolve.population import (
 from farm.jobs.evolve.result import EvolutionResult, export_members
 from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem
 from farm.jobs.evolve.variation import Breeder, pick_parents
-from farm.jobs.job import Export, Job, Plan, require_unchanged, roots_of
+from farm.jobs.job import Export, Job, Plan, roots_of
 from farm.report import numbers
-from farm.rollout.spec import Subject
 from farm.stats import pareto
 from farm.store.columns import Table
 from farm.store.folder import RunFolder
@@ -58,7 +57,6 @@ class Evolution(Job, frozen=True, kw_only=True):
     """`origin`, and `scalings` if observations are normalised. The run keeps both."""
     reference: list[float] | None = None
     start_from: str | None = None
-    trial: EnvTrial = EnvTrial()
     code: dict[str, FileRef] = {}
     shipped: dict[str, FileRef] = {}
     warnings: list[str] = []
@@ -70,7 +68,7 @@ class Evolution(Job, frozen=True, kw_only=True):
     def drive(self, engine: Engine) -> None:
         search = self.search
         task = replace(
-            self._task(engine.helper),
+            self._task(),
             entry="farm.jobs.evolve.runner:MemberRunner",
             payload=msgspec.msgpack.encode(search),
             files=self.located(engine.run),
@@ -103,7 +101,7 @@ class Evolution(Job, frozen=True, kw_only=True):
     def located(self, run: RunFolder) -> dict[str, FileRef]:
         return {key: run.locate(file) for key, file in self.files.items()}
 
-    def _task(self, helper: Helper) -> Task:
+    def _task(self) -> Task:
         """What a host needs, and how it is checked and watched."""
         problem = self.search.problem
         if isinstance(problem, VectorProblem):
@@ -114,9 +112,8 @@ class Evolution(Job, frozen=True, kw_only=True):
                 canary=_CANARY_MEMBERS * problem.repeats,
                 stall_seconds=problem.timeout and problem.timeout + _ROOM_TO_START_SECONDS,
             )
-        subject = Subject(setup=problem.setup, trial=self.trial, code=self.code)
-        task = subject.task("", self.search.seed, helper, self.shipped)
-        least = 1 if problem.setup.fused else max(1, _SLOTS_TO_FILL // self.search.episodes)
+        task = problem.spec.task("", self.search.seed, {}, self.code | self.shipped)
+        least = 1 if problem.spec.fused else max(1, _SLOTS_TO_FILL // self.search.episodes)
         return replace(task, least_batch=least, canary=min(task.canary, _CANARY_MEMBERS))
 
 
@@ -125,11 +122,11 @@ def _describe_search(
 ) -> list[tuple[str, str]]:
     problem = search.problem
     if isinstance(problem, PolicyProblem):
-        limit = numbers.count(problem.setup.max_steps, "step")
+        limit = numbers.count(problem.spec.max_steps, "step")
         facts = [
-            ("Environment", f"{describe_env(problem.setup)}, cut at {limit}"),
+            ("Environment", f"{describe_env(problem.spec)}, cut at {limit}"),
             ("Network", f"{problem.architecture}, from {start_from or 'random weights'}"),
-            ("Path", problem.setup.path),
+            ("Path", problem.spec.path),
         ]
         if "action_cost" in search.objectives.names:
             facts.append(("Action cost", _describe_cost(problem)))

@@ -33,13 +33,13 @@ from farm.jobs.evolve.variation import Breeder
 from farm.jobs.session import Session
 from farm.kernels.network import Network
 from farm.policies.artifact import PolicyArtifact, TrainingConfig
-from farm.policies.cache import keep_file
 from farm.policies.checkpoints import find_policies
+from farm.policies.formats import POLICY_CACHE
+from farm.policies.runtimes import NetworkRuntime
+from farm.policies.sources import names_a_file
 from farm.rollout.fit import check_fit
-from farm.rollout.planner import names_a_file, plan_subject, plan_subjects
 from farm.rollout.settings import Settings
-from farm.rollout.spec import Subject
-from farm.rollout.transforms import stacked_shape
+from farm.rollout.spec import RolloutSpec
 from farm.spaces import Space
 from farm.store.columns import decode_columns, encode_columns
 from farm.store.folder import RunFolder, is_run_folder
@@ -51,6 +51,7 @@ MOST_LAYERS = 16
 MOST_GENES = 1_000_000
 _LARGEST_BOUND = 1e300
 DEFAULT_HIDDEN = [32, 32]
+_MEMBERS = PolicyArtifact(name="members", runtime="lowered")
 DEFAULT_EPISODES = 8
 MOST_BYTES = 2**29
 """Of the genomes of a population and its children."""
@@ -75,7 +76,7 @@ class Request:
 
 @dataclass(frozen=True)
 class PolicyOrigin:
-    subject: Subject
+    spec: RolloutSpec
     architecture: Architecture
     genomes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     scales: np.ndarray | None = None
@@ -220,38 +221,34 @@ def plan_evolution(request: Request, settings: Settings, session: Session) -> Ev
 
 def _plan_policies(request: Request, settings: Settings, session: Session) -> dict[str, Any]:
     start = _policy_origin(request, settings, session)
-    subject = start.subject
+    spec = start.spec
     architecture = start.architecture
     names = request.objectives.names
-    architecture.check(subject.setup.env.id)
+    architecture.check(spec.env.id)
     if request.hidden not in (None, architecture.hidden):
         raise BadInput(
             f"hidden is {request.hidden}, but {request.start_from} has {architecture.hidden}. Drop hidden."
         )
     _check_size(request, architecture.size, np.float32)
     # The run keeps the weights and statistics themselves, so it does not depend on the files they came from.
-    policy = PolicyArtifact(
-        name="members", kind="lowered", uses_masks=architecture.algorithm == "MaskablePPO"
-    )
-    problem = PolicyProblem(
-        setup=replace(subject.setup, policy=policy, deterministic=True), architecture=architecture
-    )
+    policy = replace(_MEMBERS, uses_masks=architecture.algorithm == "MaskablePPO")
+    members = session.planner.place(replace(spec, policy=policy, deterministic=True), settings)
+    problem = PolicyProblem(spec=members, architecture=architecture)
     scales = architecture.fresh_scales() if start.scales is None else start.scales
     files = {"origin": _origin_file(genomes=start.genomes[: request.population], scales=scales)}
     if start.scalings:
-        files["scalings"] = keep_file(start.scalings, ".scalings")
+        files["scalings"] = POLICY_CACHE.keep(start.scalings, ".scalings")
     search = _search(request, settings, problem)
     functions = [name for name in names if names_a_function(name)]
-    code = scores.load_functions(session.helper, functions, problem.setup.env.imports)
-    problem = scores.with_scores(
-        session.helper, problem, subject.trial, names, _paths(files), _probes(search, files)
-    )
+    code = scores.load_functions(session.helper, functions, problem.spec.env.imports)
+    problem = scores.with_scores(session.helper, problem, names, _paths(files), _probes(search, files))
+    # Scores from infos may rule out the back end that was first choice without them.
+    problem = replace(problem, spec=session.planner.place(problem.spec, settings))
     return {
         "search": replace(search, problem=problem),
         "files": files,
-        "trial": subject.trial,
-        "code": subject.code | code,
-        "warnings": subject.warnings,
+        "code": members.code | code,
+        "warnings": members.warnings,
     }
 
 
@@ -327,7 +324,7 @@ def _check_size(request: Request, genes: int, dtype: type) -> None:
 
 
 def _origin_file(**arrays: np.ndarray) -> FileRef:
-    return keep_file(encode_columns(dict(arrays)), ".origin")
+    return POLICY_CACHE.keep(encode_columns(dict(arrays)), ".origin")
 
 
 def _paths(files: dict[str, FileRef]) -> dict[str, Path]:
@@ -353,16 +350,16 @@ def _read_earlier(path: Path) -> EarlierRun:
 
 
 def _from_random(hidden: list[int] | None, settings: Settings, session: Session) -> PolicyOrigin:
-    subject = _plan_env(TrainingConfig(), settings, session)
-    facts = subject.setup.facts
-    masked = facts.has_masks and facts.actions.kind in ("Discrete", "MultiDiscrete")
+    spec = _plan_members(TrainingConfig(), settings, session)
+    info = spec.info
+    masked = info.has_masks and info.actions.kind in ("Discrete", "MultiDiscrete")
     architecture = Architecture(
-        observations=_stacked(facts.observations, subject.setup.frame_stack),
-        actions=facts.actions,
+        observations=_stacked(info.observations, spec.frame_stack),
+        actions=info.actions,
         hidden=DEFAULT_HIDDEN if hidden is None else hidden,
         algorithm="MaskablePPO" if masked else "PPO",
     )
-    return PolicyOrigin(subject, architecture)
+    return PolicyOrigin(spec, architecture)
 
 
 def _from_policy(path: str, settings: Settings, session: Session) -> PolicyOrigin:
@@ -370,53 +367,51 @@ def _from_policy(path: str, settings: Settings, session: Session) -> PolicyOrigi
         raise BadInput(f"start_from must be an SB3 zip, an RL Zoo folder or an earlier run, not {path!r}.")
     if len(found := find_policies([path], None, settings.normalize)) > 1:
         raise BadInput(f"start_from: {path} holds {len(found)} policies. Name one, such as {found[0].path}.")
-    (subject,) = plan_subjects([path], settings, session)
-    policy = subject.setup.policy
-    if policy.kind != "lowered":
+    (spec,) = session.planner.plan([path], settings)
+    policy = spec.policy
+    if not isinstance(spec.runtime, NetworkRuntime):
         raise BadInput(
             f"{policy.name} cannot be evolved, since {policy.why_not_lowered}. Start from a plain MlpPolicy, "
             "or from random weights."
         )
-    files = {key: Path(file.path) for key, file in subject.files(session.helper).items()}
+    files = {key: Path(file.path) for key, file in spec.files(session.helper).items()}
     architecture, genome = read_architecture(Network.load(files["network"]), policy.algorithm, policy.name)
     scalings = files["scalings"].read_bytes() if "scalings" in files else None
-    return PolicyOrigin(subject, architecture, genome[None], architecture.trained_scales(genome), scalings)
+    return PolicyOrigin(spec, architecture, genome[None], architecture.trained_scales(genome), scalings)
 
 
 def _from_run(path: Path, settings: Settings, session: Session) -> PolicyOrigin:
     earlier = _read_earlier(path)
     if not isinstance(problem := earlier.search.problem, PolicyProblem):
         raise BadInput(f"{path} evolved a function's vectors. Give its function and bounds too.")
-    env = problem.setup.env
+    env = problem.spec.env
     architecture = problem.architecture
-    recipe = TrainingConfig(
+    training = TrainingConfig(
         env_id=env.id,
         env_args=env.arguments if settings.env in (None, env.id) else {},
         imports=env.imports,
         wrappers=env.wrappers,
         vec_wrappers=env.vec_wrappers,
-        frame_stack=problem.setup.frame_stack,
+        frame_stack=problem.spec.frame_stack,
     )
-    subject = _plan_env(recipe, settings, session)
-    setup = subject.setup
+    spec = _plan_members(training, settings, session)
     scalings = earlier.files.get("scalings")
     wanted = (architecture.observations, architecture.actions)
-    given = (setup.facts.observations, setup.facts.actions)
-    warnings = check_fit(str(path), setup.env.id, wanted, given, setup.frame_stack, scalings is not None)
-    subject = replace(subject, warnings=[*subject.warnings, *warnings])
+    given = (spec.info.observations, spec.info.actions)
+    warnings = check_fit(str(path), spec.env.id, wanted, given, spec.frame_stack, scalings is not None)
+    spec = spec.warning(*warnings)
     scales = np.asarray(decode_columns(earlier.files["origin"])["scales"])
-    return PolicyOrigin(subject, architecture, earlier.genomes, scales, scalings)
+    return PolicyOrigin(spec, architecture, earlier.genomes, scales, scalings)
 
 
-def _plan_env(recipe: TrainingConfig, settings: Settings, session: Session) -> Subject:
+def _plan_members(training: TrainingConfig, settings: Settings, session: Session) -> RolloutSpec:
     if settings.normalize:
         raise BadInput("--normalize gives the statistics of a trained policy. Name it with --start-from.")
-    subject = plan_subject(PolicyArtifact(name="members", kind="random"), recipe, settings, session)
-    setup = replace(subject.setup, frame_stack=settings.frame_stack or recipe.frame_stack)
-    return replace(subject, setup=setup)
+    env, info = session.planner.environment(_MEMBERS.name, training, settings)
+    return session.planner.match(_MEMBERS, env, info, training, settings)
 
 
 def _stacked(space: Space, frames: int) -> Space:
     if frames > 1 and (space.kind, len(space.shape)) != ("Box", 1):
         raise BadInput(f"Evolution stacks only flat Box observations, not {space}. Drop --frame-stack.")
-    return replace(space, shape=stacked_shape(space, frames))
+    return space.stacked(frames)

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.backends.classic.fused import FusedLoop
+from farm.envs.backends import NativeLoop
 from farm.envs.outcomes import FAILED, STATUS_NAMES, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import describe_failure
 from farm.inputs.references import import_module, resolve_reference
 from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem, names_a_function
 from farm.jobs.evolve.variation import Breeder
-from farm.kernels.network import load_scalings
 from farm.policies.actor import UnusableOutputs
 from farm.policies.runtimes.native import LoweredActor
-from farm.rollout.loop import UNUSABLE_OUTPUT, EpisodeLoop
-from farm.rollout.runner import slot_count, warm_slots
-from farm.rollout.transforms import ObservationPipeline
+from farm.rollout.loop import EpisodeLoop
+from farm.rollout.observers import observers_for
+from farm.rollout.runner import open_native_loop, warm_slots
+from farm.rollout.transforms import open_pipeline
 from farm.seeds import episode_seeds, seed_global_generators
 from farm.spaces import Observations
 from farm.stats.moments import Moments
@@ -130,36 +130,31 @@ class PolicyPlayer:
     """Scores from episodes, which run through the loops that an evaluation uses."""
 
     def __init__(self, problem: PolicyProblem, names: Sequence[str], files: Mapping[str, Path]) -> None:
-        self._setup = setup = problem.setup
+        self._spec = spec = problem.spec
         self._names = names
         architecture = problem.architecture
-        for module in setup.env.imports:
+        for module in spec.env.imports:
             import_module(module)
         self._functions = {name: resolve_reference(name) for name in names if names_a_function(name)}
-        scalings = load_scalings(files["scalings"]) if "scalings" in files else {}
-        if setup.fused:
+        self._native_loop = None
+        if spec.fused:
             blank = architecture.network(np.zeros(architecture.size, np.float32))
-            self._fused = FusedLoop(
-                setup.env.id, setup.physics, blank, scalings.get(""), True, setup.max_steps
-            )
-        else:
+            self._native_loop = open_native_loop(spec, files, blank)
+        if not self._native_loop:
             self._actor = PopulationActor(problem)
-            count = self.slots().count
-            self._sight = ObservationPipeline(
-                setup.facts.observations, count, scalings, setup.frame_stack, architecture.observations
-            )
+            self._pipeline = open_pipeline(spec, files, self.slots().count)
 
     def slots(self) -> Slots:
-        return warm_slots(self._setup, None, slot_count(self._setup, self._actor))
+        return warm_slots(self._spec, None, self._actor)[1]
 
     def play(self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int) -> Played:
         """Every genome on every seed."""
-        if self._setup.fused:
-            outcomes, costs = self._run_fused(genomes, seeds)
+        if self._native_loop:
+            outcomes, costs = self._run_fused(self._native_loop, genomes, seeds, pulse, first_unit)
         else:
             outcomes, costs = self._run_together(genomes, seeds, pulse, first_unit)
         columns = {"return": outcomes.returns, "length": outcomes.lengths, "action_cost": costs}
-        columns = {key: outcomes.metrics[key] for key in self._setup.metrics} | columns
+        columns = {key: outcomes.metrics[key] for key in self._spec.metrics} | columns
         if self._functions:
             columns |= self._apply_functions(columns, np.tile(seeds, len(genomes)), outcomes)
         shape = (len(genomes), len(seeds))
@@ -168,31 +163,30 @@ class PolicyPlayer:
         failures = {index // len(seeds): reason for index, reason in reasons}
         return Played(scores, outcomes.lengths.reshape(shape).sum(axis=1), failures)
 
-    def _run_fused(self, genomes: np.ndarray, seeds: np.ndarray) -> tuple[Outcomes, np.ndarray]:
-        figures = []
-        for genome in genomes:
-            self._fused.set_weights(genome)
-            figures.append(self._fused.run(seeds))
-        outcomes = Outcomes(len(genomes) * len(seeds))
-        outcomes.returns, outcomes.lengths, outcomes.status, costs = map(
-            np.concatenate, zip(*figures, strict=True)
-        )
-        for index in np.flatnonzero(outcomes.status == FAILED).tolist():
-            outcomes.fail(index, UNUSABLE_OUTPUT)
-        return outcomes, costs
+    def _run_fused(
+        self, loop: NativeLoop, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
+    ) -> tuple[Outcomes, np.ndarray]:
+        outcomes = Outcomes(len(genomes) * len(seeds), self._spec.metrics)
+        costs = np.empty((len(genomes), len(seeds)))
+        for place, genome in enumerate(genomes):
+            loop.set_weights(genome)
+            played = loop.play(seeds, pulse, first_unit + place)
+            outcomes.paste(place * len(seeds), played)
+            costs[place] = played.action_costs
+        return outcomes, costs.ravel()
 
     def _run_together(
         self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
     ) -> tuple[Outcomes, np.ndarray]:
-        setup = self._setup
+        spec = self._spec
         actor = self._actor
         slots = self.slots()
         actor.begin(genomes, len(seeds), slots.count)
         loop = EpisodeLoop(
+            spec,
             slots,
-            self._sight,
-            setup.max_steps,
-            setup.metrics,
+            self._pipeline,
+            observers_for(spec, actor),
             assign=lambda slot, episode: first_unit + actor.assign(slot, episode),
         )
         return loop.run(actor, np.tile(seeds, len(genomes)), pulse), actor.costs
@@ -221,7 +215,7 @@ class PopulationActor:
     fixed_slots: int | None = None
 
     def __init__(self, problem: PolicyProblem) -> None:
-        self.uses_masks = problem.setup.policy.uses_masks
+        self.uses_masks = problem.spec.policy.uses_masks
         self._architecture = problem.architecture
         self._idle = problem.idle_action
 

@@ -13,10 +13,11 @@ import numpy as np
 from farm.errors import BadInput
 from farm.files import write_whole
 from farm.helper import Helper
+from farm.inputs.digests import require_unchanged
 from farm.jobs.evolve.job import Evolution
 from farm.jobs.evolve.population import Population, read_front
 from farm.jobs.evolve.search import PolicyProblem
-from farm.jobs.job import load_job, require_unchanged
+from farm.jobs.job import load_job
 from farm.report.document import Block, Caution, Code, Document, Section, Text
 from farm.report.numbers import count
 from farm.rollout.spec import RolloutSpec
@@ -53,14 +54,14 @@ class Saved:
         algorithm = problem.architecture.algorithm
         package = "sb3_contrib" if algorithm == "MaskablePPO" else "stable_baselines3"
         yield Text("To evaluate:")
-        yield Code(shlex.join(["farm", "eval", str(path), *_env_flags(problem.setup)]))
+        yield Code(shlex.join(["farm", "eval", str(path), *_env_flags(problem.spec)]))
         yield Text("To load:")
         yield Code(f"from {package} import {algorithm}\nmodel = {algorithm}.load({str(path)!r})")
         if "scalings" in self.job.files:
             yield Caution(
                 f"It needs observations normalised by {_statistics_beside(path)}. Keep the two together."
             )
-        if problem.setup.env.vec_wrappers:
+        if problem.spec.env.vec_wrappers:
             yield Caution(
                 "It was evolved behind VecEnv wrappers of its Zoo folder, which that command does not add."
             )
@@ -112,7 +113,7 @@ def _scalings(job: Evolution, run: RunFolder) -> Path | None:
 def _save_models(problem: PolicyProblem, scalings: Path | None, genomes: dict[Path, np.ndarray]) -> None:
     module = "farm.jobs.evolve.sb3_models"
     with Helper() as helper:
-        seen = problem.setup.facts
+        seen = problem.spec.info
         statistics = scalings and helper.call(
             f"{module}:pack_statistics", seen.observations, seen.actions, scalings
         )
@@ -139,8 +140,8 @@ def _write(path: Path, content: bytes) -> None:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another place with --to.") from error
 
 
-def _env_flags(setup: RolloutSpec) -> Iterator[str]:
-    env = setup.env
+def _env_flags(spec: RolloutSpec) -> Iterator[str]:
+    env = spec.env
     yield from ("--env", env.id)
     for key, value in env.arguments.items():
         yield from ("--env-arg", f"{key}={value!r}")
@@ -151,8 +152,8 @@ def _env_flags(setup: RolloutSpec) -> Iterator[str]:
             "--wrapper",
             json.dumps({each.reference: each.arguments}) if each.arguments else each.reference,
         )
-    if setup.frame_stack > 1:
-        yield from ("--frame-stack", str(setup.frame_stack))
-    if setup.max_steps != setup.facts.time_limit:
-        yield from ("--max-steps", str(setup.max_steps))
+    if spec.frame_stack > 1:
+        yield from ("--frame-stack", str(spec.frame_stack))
+    if spec.max_steps != spec.info.time_limit:
+        yield from ("--max-steps", str(spec.max_steps))
     yield from ["--seed-globals"] * env.seed_globals + ["--fresh-envs"] * env.fresh

@@ -10,7 +10,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from farm.envs.outcomes import SUMMED
-from farm.envs.spec import EnvTrial
 from farm.errors import BadInput, describe_failure
 from farm.helper import Helper
 from farm.inputs.references import resolve_reference
@@ -68,7 +67,6 @@ def check_function(
 def with_scores(
     helper: Helper,
     problem: PolicyProblem,
-    trial: EnvTrial,
     names: Sequence[str],
     files: Mapping[str, Path],
     genomes: np.ndarray,
@@ -77,17 +75,18 @@ def with_scores(
     functions = [name for name in names if names_a_function(name)]
     keys = [name for name in names if name not in (*BUILT_IN_SCORES, *functions)]
     info = Probed()
-    if (keys or functions) and not problem.setup.compiled:
+    if (keys or functions) and problem.spec.backend.runs_env_code:
         info = _probe(helper, "probe_info", problem, files, genomes[0], timeout=_EPISODE_SECONDS)
+    seen_keys = problem.spec.info.info_keys
     for name in keys:
-        # The trial's many random episodes also show keys that come now and then.
+        # The check's many random episodes also show keys that come now and then.
         key = name.removeprefix(SUMMED)
-        unjudged = info.failure and (not trial.checked or key.partition(".")[0] in trial.info_keys)
-        if key in info.others or not (key in info.numbers or key in trial.info_keys or unjudged):
+        unjudged = info.failure and (not problem.spec.info.checked or key.partition(".")[0] in seen_keys)
+        if key in info.others or not (key in info.numbers or key in seen_keys or unjudged):
             known = Probed([*BUILT_IN_SCORES, *info.numbers], info.others)
-            raise _unusable(key, problem.setup.env.id, known)
+            raise _unusable(key, problem.spec.env.id, known)
     metrics = [*keys, *info.numbers] if functions else keys
-    problem = replace(problem, setup=replace(problem.setup, metrics=list(dict.fromkeys(metrics))))
+    problem = replace(problem, spec=replace(problem.spec, metrics=list(dict.fromkeys(metrics))))
     if functions:
         _check_row_functions(helper, problem, functions, files, genomes)
     return problem
@@ -109,7 +108,7 @@ def _check_row_functions(
             return
         if not probed.failure:
             return
-    keys = ", ".join(["seed", "status", *BUILT_IN_SCORES, *problem.setup.metrics])
+    keys = ", ".join(["seed", "status", *BUILT_IN_SCORES, *problem.spec.metrics])
     raise BadInput(
         f"{' or '.join(functions)} failed on all {len(genomes)} episodes that were tried. It gets a "
         f"dict with the keys {keys}, and must return a number. The last:\n{probed.failure}"

@@ -94,7 +94,7 @@ def names_a_function(score: str) -> bool:
 
 
 class PolicyProblem(msgspec.Struct, frozen=True, kw_only=True, tag="policy"):
-    setup: RolloutSpec
+    spec: RolloutSpec
     """Its metrics are the info keys that the scores need."""
     architecture: Architecture = msgspec.field(name="blueprint")
     """Runs store it under this name."""
@@ -102,7 +102,7 @@ class PolicyProblem(msgspec.Struct, frozen=True, kw_only=True, tag="policy"):
     @property
     def idle_action(self) -> int:
         """The choice that has no action cost, or -1 if all have."""
-        entry = CATALOGUE.get(self.setup.env.id)
+        entry = CATALOGUE.get(self.spec.env.id)
         idle = entry.idle_action if entry else 0
         return -1 if idle is None else idle
 

@@ -1,36 +1,47 @@
 """Any agent with the NetHack Challenge's interface: `Agent(num_envs, num_actions)` and `batched_step`."""
 
-import inspect
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from farm.errors import BadInput
 from farm.inputs.references import resolve_reference
-from farm.inputs.user_code import imported_modules, own_code
+from farm.policies.actor import Actor
+from farm.policies.artifact import PolicyArtifact
+from farm.policies.runtimes import Runtime
+from farm.seeds import SEED_COUNT, seed_global_generators
 from farm.spaces import Observations, Space
-from farm.work import FileRef
 
-EPISODES_PER_SLOT = 4
-"""A group, which one fresh agent plays, has this many episodes for each of its slots."""
+
+class AgentRuntime(Runtime):
+    title = "Python agent"
+    start_seconds = 10.0
+    own_mode = "agent's own"
+
+    def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
+        assert policy.actions
+        return AgentActor(
+            load_agent(policy.reference, files.get("agent")), policy.group_slots, policy.actions
+        )
 
 
 class AgentActor:
-    """Serves one group. It makes its agent on the first call, so that an error there fails the group."""
+    """A `GroupActor`. It makes a group's agent on the first call, so that an error there fails the group."""
 
     uses_masks = False
 
-    def __init__(self, agent_class: Any, slots: int, actions: Space, on_start: Callable[[int], None]) -> None:
-        """`on_start` gets the first slot's seed, after the first resets and before the agent is made."""
+    def __init__(self, agent_class: Any, slots: int, actions: Space) -> None:
         self.fixed_slots: int | None = slots
-        self._on_start = on_start
-        self._make = lambda: agent_class(slots, action_count(actions))
-        self._agent: Any = None
+        self._agent_class = agent_class
+        self._slots = slots
         self._space = actions
-        self.observe(np.zeros(slots), np.zeros(slots, bool), [{} for _ in range(slots)])
+        self._agent: Any = None
+
+    def begin_group(self) -> None:
+        self._agent = None
+        self.observe(np.zeros(self._slots), np.zeros(self._slots, bool), [{} for _ in range(self._slots)])
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[dict[str, Any]]) -> None:
         self._last = (rewards.tolist(), dones.tolist(), list(infos))
@@ -44,8 +55,9 @@ class AgentActor:
         steps: np.ndarray,
     ) -> np.ndarray:
         if self._agent is None:
-            self._on_start(int(seeds[0]))
-            self._agent = self._make()
+            # Only a worker's first group makes environments, and their draws must not shift the agent's.
+            seed_global_generators(int(seeds[0]) + SEED_COUNT)
+            self._agent = self._agent_class(self._slots, _action_count(self._space))
         if isinstance(observations, dict):
             listed = [{key: part[row] for key, part in observations.items()} for row in range(len(slots))]
         else:
@@ -68,7 +80,7 @@ class AgentActor:
         return converted
 
 
-def action_count(actions: Space) -> int:
+def _action_count(actions: Space) -> int:
     """The number of choices, or of values in one action."""
     return actions.sizes[0] if actions.kind == "Discrete" else int(np.prod(actions.shape))
 
@@ -76,16 +88,3 @@ def action_count(actions: Space) -> int:
 def load_agent(reference: str, pickled: Path | None) -> Any:
     """The class that `module:name` names, or that a Python caller passed."""
     return pickle.loads(pickled.read_bytes()) if pickled else resolve_reference(reference)
-
-
-def inspect_agent(reference: str, pickled: Path | None) -> dict[str, FileRef]:
-    """Checks the class in the helper process, and returns the user's code that it imports."""
-    agent_class = load_agent(reference, pickled)
-    if not callable(agent_class) or (
-        inspect.isclass(agent_class) and not hasattr(agent_class, "batched_step")
-    ):
-        raise BadInput(
-            f"{reference} is not an agent. It must be a class that takes (num_envs, num_actions) and has "
-            "batched_step(observations, rewards, dones, infos)."
-        )
-    return own_code(imported_modules())

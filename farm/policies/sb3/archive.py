@@ -2,60 +2,33 @@
 
 import contextlib
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from farm.errors import BadInput
+from farm.policies.artifact import ModelFile
+from farm.policies.formats import NotAModel
 
 DATA, WEIGHTS = "data", "policy.pth"
 LIVE_POLICY = "live_policy.pth"
 """What a snapshot holds in place of the weights: the whole policy, pickled."""
 MOST_BYTES = {DATA: 2**29, WEIGHTS: 2**33, LIVE_POLICY: 2**33}
 
-_CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
-
-class NotAModel(BadInput):
-    """A sound zip of something else."""
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    path: Path
-    steps: int
-    off_policy: bool
-    trained_behind_normalization: bool
-    """Known only for an on-policy model. Normalising rewards alone sets it too."""
-
-    @classmethod
-    def read(cls, path: Path) -> "ModelFile":
-        with open_model(path, path) as archive:
-            data = read_data(archive, path)
-        off_policy = is_off_policy(data)
-        normalized = not off_policy and data.get("_last_original_obs") is not None
-        return cls(path, whole_field(data, "num_timesteps") or 0, off_policy, normalized)
-
-    @property
-    def stem(self) -> str:
-        return self.path.stem if self.path.suffix.lower() == ".zip" else self.path.name
-
-    @property
-    def checkpoint(self) -> re.Match[str] | None:
-        """The parts of the name that CheckpointCallback gave it."""
-        return _CHECKPOINT.fullmatch(self.stem)
-
-    @property
-    def is_best(self) -> bool:
-        return self.stem == "best_model"
-
-    @property
-    def is_final(self) -> bool:
-        return not self.checkpoint and not self.is_best
+def read_model_file(path: Path) -> ModelFile:
+    with open_model(path, path) as archive:
+        data = read_data(archive, path)
+    off_policy = is_off_policy(data)
+    return ModelFile(
+        path,
+        stem=path.stem if path.suffix.lower() == ".zip" else path.name,
+        steps=whole_field(data, "num_timesteps") or 0,
+        off_policy=off_policy,
+        trained_behind_normalization=not off_policy and data.get("_last_original_obs") is not None,
+    )
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from torch import nn
 
 from farm.errors import BadInput
 from farm.inputs.references import import_module
-from farm.policies import archive
+from farm.policies.sb3 import archive
 
 _EVERYWHERE = {"cloudpickle", "farm", "gymnasium", "numpy", "sb3_contrib", "stable_baselines3", "torch"}
 _FUNCTION_BUILDERS = ("_builtin_type", "_make_function", "_make_skel_func")

@@ -1,6 +1,5 @@
 """Loads a model once, lowers it if it can, and leaves the result in the cache."""
 
-import hashlib
 import io
 import zipfile
 from pathlib import Path
@@ -12,9 +11,12 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 
 from farm.errors import BadInput
+from farm.inputs.digests import read_unchanged
 from farm.inputs.references import import_module
-from farm.policies import archive, cache
 from farm.policies.artifact import PolicyArtifact
+from farm.policies.formats import POLICY_CACHE
+from farm.policies.formats.sb3 import Loaded, cache_key
+from farm.policies.sb3 import archive
 from farm.policies.sb3.chain import Unreadable
 from farm.policies.sb3.loading import SYSTEM, LoadedModel, load_model
 from farm.policies.sb3.lowering import lower
@@ -35,27 +37,24 @@ _ALGORITHM_OF_POLICY = {
 _ALGORITHM_OF_SETTING = {"cg_max_steps": "TRPO", "n_epochs": "PPO", "gae_lambda": "A2C"}
 
 
-def prepare_file(source: FileRef, imports: list[str]) -> cache.Prepared:
+def prepare_file(source: FileRef, imports: list[str]) -> Loaded:
     """Runs in the helper process."""
     for module in imports:
         import_module(module)
     path = Path(source.path)
-    content = path.read_bytes()
-    if hashlib.sha256(content).hexdigest() != source.sha256:
-        raise BadInput(f"{path} changed while it was being read. If training still writes it, use a copy.")
+    content = read_unchanged(source)
     model = load_model(content, path)
     prepared = prepare_model(model, content, path)
     # What the user's code builds from the same weights may differ tomorrow.
     if not model.modules:
-        cache.remember(source, prepared)
+        POLICY_CACHE.put(cache_key(source), prepared)
     return prepared
 
 
-def prepare_model(model: LoadedModel, content: bytes, shown: Path) -> cache.Prepared:
+def prepare_model(model: LoadedModel, content: bytes, shown: Path) -> Loaded:
     policy = model.policy
     spec = PolicyArtifact(
-        name="",
-        kind="lowered",
+        runtime="lowered",
         algorithm=_algorithm(model),
         observations=Space.of(policy.observation_space),
         actions=Space.of(policy.action_space),
@@ -65,11 +64,11 @@ def prepare_model(model: LoadedModel, content: bytes, shown: Path) -> cache.Prep
         training_seed=archive.whole_field(model.data, "seed"),
     )
     try:
-        return cache.Prepared(spec, cache.keep_file(lower(model).encode(), ".network"))
+        return spec, POLICY_CACHE.keep(lower(model).encode(), ".network")
     except Unreadable as reason:
         _require_finite_weights(policy, shown)
-        spec = replace(spec, kind="torch", why_not_lowered=str(reason), modules=model.modules)
-        return cache.Prepared(spec, cache.keep_file(_without_optimizers(content), ".model"))
+        spec = replace(spec, runtime="torch", why_not_lowered=str(reason), modules=model.modules)
+        return spec, POLICY_CACHE.keep(_without_optimizers(content), ".model")
 
 
 def _algorithm(model: LoadedModel) -> str:

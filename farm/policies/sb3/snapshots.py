@@ -20,9 +20,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, unwrap
 
 from farm.errors import BadInput
 from farm.files import write_whole
-from farm.policies import archive, cache
 from farm.policies.artifact import TrainingConfig
 from farm.policies.checkpoints import FoundPolicy
+from farm.policies.formats import POLICY_CACHE
+from farm.policies.formats.sb3 import cache_key
+from farm.policies.sb3 import archive
 from farm.policies.sb3.loading import SYSTEM, is_stock, load_model
 from farm.policies.sb3.reader import prepare_model
 from farm.policies.vec_normalize import StatisticsChoice, given_statistics, missing_statistics
@@ -38,18 +40,21 @@ class _PolicyPickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
 
-def take_snapshot(model: Any, folder: Path, name: str, vec_normalize: Any) -> FoundPolicy:
-    """The whole policy is pickled, not just its weights, since it may have been altered by hand."""
+def snapshot_model(model: Any, folder: Path, name: str, vec_normalize: Any = None) -> FoundPolicy:
+    """Saves a live model or policy in `folder`, as it is now, and leaves it undisturbed.
+
+    The whole policy is pickled, not just its weights, since it may have been altered by hand.
+    `vec_normalize` is a VecNormalize, a file that one saved, "none", or None for the model's own.
+    """
     policy = _policy_of(model)
     statistics = _save_statistics(model, folder, vec_normalize)
     content = _pack(model, policy)
     path = _save(content, folder, ".snapshot")
     with torch.random.fork_rng(devices=[]):
         prepared = prepare_model(load_model(content, Path(name)), content, Path(name))
-    cache.remember(FileRef.of(path), prepared)
-    return FoundPolicy(
-        name, path, StatisticsChoice(statistics), TrainingConfig(frame_stack=_frame_stack(model))
-    )
+    POLICY_CACHE.put(cache_key(FileRef.of(path)), prepared)
+    training = TrainingConfig(frame_stack=_frame_stack(model))
+    return FoundPolicy(name, "sb3", path, statistics=StatisticsChoice(statistics), training=training)
 
 
 def _policy_of(model: Any) -> BasePolicy:

@@ -180,7 +180,7 @@ class ZooRun:
     settings: Path
     """The folder of config.yml."""
     algorithm: str
-    recipe: TrainingConfig
+    training: TrainingConfig
     normalizes_observations: bool | None
     """None if the settings name no VecNormalize at all."""
     seed: int | None
@@ -231,7 +231,7 @@ def read_run(settings: Path) -> ZooRun:
             f"{config_file}: as a vec_env_wrapper, VecNormalize would start from blank statistics. "
             "Remove it there, and write normalize: true."
         )
-    recipe = TrainingConfig(
+    training = TrainingConfig(
         env_id=env_id,
         env_args=env_args(settings, config, args),
         imports=registering_modules(env_id or "", packages),
@@ -243,7 +243,7 @@ def read_run(settings: Path) -> ZooRun:
     normalizes = _normalizes_observations(config.get("normalize"), f"{config_file}: normalize")
     seed = args.get("seed")
     known_seed = seed if type(seed) is int and seed >= 0 else None
-    return ZooRun(settings, str(args.get("algo") or ""), recipe, normalizes, known_seed)
+    return ZooRun(settings, str(args.get("algo") or ""), training, normalizes, known_seed)
 
 
 def _refuse_unhonoured(config: dict[str, Any], file: Path) -> None:

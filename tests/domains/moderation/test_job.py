@@ -101,7 +101,7 @@ def test_inputs_that_do_not_fit_are_refused(plan, home, tmp_path):
 @pytest.mark.parametrize("name", ["trained", "untrained", "torch"])
 def test_every_count_is_the_plain_loops(name, plan, session, models, data, tmp_path):
     job = plan(name)
-    assert job.setup.policy.kind == ("torch" if name == "torch" else "lowered")
+    assert job.setup.policy.runtime == ("torch" if name == "torch" else "lowered")
     found = session.start(job, tmp_path / "run").to_json()
     expected, returns = PlainLoop(data).run(predictor(models[name]))
     assert_counts(found, tmp_path / "run", expected, returns)

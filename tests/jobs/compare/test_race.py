@@ -41,7 +41,7 @@ def test_a_precision_is_for_the_fresh_score(compare):
 def cut_short(folder, episodes):
     """As a crash leaves a run: some rows are there, with a hole before them."""
     with RunFolder.open(folder, write=True) as run:
-        for index in range(len(load_job(run).subjects)):
+        for index in range(len(load_job(run).specs)):
             table = run.results.read(f"policy/{index}", 4, episodes)
             run.results.discard(f"policy/{index}")
             if table.stored.all():

@@ -43,7 +43,7 @@ def test_a_fault_fails_its_own_episode_and_no_other(fault, reason, evaluate):
     ("fault", "reason"), [("crash", "SIGKILL"), ("hang", ""), ("slow", "--episode-timeout")]
 )
 def test_a_crash_hang_or_timeout_fails_its_own_episode(fault, reason, evaluate, monkeypatch):
-    monkeypatch.setattr("farm.envs.info._TRIAL_SECONDS", 2.0)
+    monkeypatch.setattr("farm.envs.info._CHECK_SECONDS", 2.0)
     result = evaluate("random", env("Walk"), env_args={"fault": fault}, episodes=12, episode_timeout=0.25)
     assert_only_the_faulty_failed(result, evaluate("random", env("Walk"), episodes=12), reason)
 

@@ -11,6 +11,7 @@ import numpy as np
 from farm.envs.backends.classic import CATALOGUE, setting
 from farm.envs.backends.classic.physics import PHYSICS, SOURCES, Physics
 from farm.envs.backends.classic.tile import Tile, checked_seeds
+from farm.envs.outcomes import FAILED, TERMINATED, TRUNCATED, UNUSABLE_OUTPUT, Outcomes
 from farm.kernels.codegen.cpu import LANES
 from farm.kernels.codegen.flow import Variable, loop, repeat_while, when
 from farm.kernels.codegen.kernel import Kernel
@@ -20,7 +21,6 @@ from farm.kernels.dense import TILE
 from farm.kernels.network import Network, Scaling
 from farm.kernels.policy import POLICY, PackedPolicy, decide
 
-TERMINATED, TRUNCATED, FAILED = range(3)
 _RUNNING = 3
 
 _RULES = Record(
@@ -67,6 +67,13 @@ class FusedLoop:
             deviation=deviation,
             clip=applied.clip,
         )
+
+    def play(self, seeds: np.ndarray, pulse: Any, first_unit: int) -> Outcomes:
+        outcomes = Outcomes(len(seeds))
+        outcomes.returns, outcomes.lengths, outcomes.status, outcomes.action_costs = self.run(seeds)
+        for index in np.flatnonzero(outcomes.status == FAILED).tolist():
+            outcomes.fail(index, UNUSABLE_OUTPUT)
+        return outcomes
 
     def run(self, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Each episode's return, length, status and action cost. It releases the GIL.

@@ -1,50 +1,32 @@
-"""Opens a stock simulator for direct stepping, if that gives the very bits of the installed Gymnasium."""
+"""Stock MuJoCo and Box2D tasks, stepped without the Python around them. The bits are Gymnasium's."""
 
-import contextlib
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from farm.envs.backends.direct.lander import LANDERS, LanderSlots
-from farm.envs.backends.direct.locomotion import RUNNERS, LocomotionSlots
-from farm.envs.instance import Instance
+from farm.envs.backends import Backend
 from farm.envs.slots import Slots
-from farm.envs.spec import EnvSpec
 
-_RUNNER_STEPS, _LANDER_STEPS = 40, 400
-"""Under random actions, a runner that can fall does so by then, and a lander crashes."""
+if TYPE_CHECKING:
+    from farm.rollout.spec import RolloutSpec
+
+RUNNERS = ("HalfCheetah-v5", "Hopper-v5", "Swimmer-v5", "Walker2d-v5")
+LANDERS = ("LunarLander-v3", "LunarLanderContinuous-v3")
+_REGISTERED_ARGUMENTS = {"LunarLanderContinuous-v3": {"continuous": "True"}}
 
 
-def open_direct(spec: EnvSpec, count: int) -> Slots | None:
-    """None for any other environment, or a Gymnasium whose rules or private fields have changed."""
-    if spec.id not in (*RUNNERS, *LANDERS) or spec.arguments.keys() - {"max_episode_steps"}:
+class DirectBackend(Backend):
+    title = "Gymnasium"
+
+    def obstacle(self, spec: "RolloutSpec") -> str | None:
+        env, info = spec.env, spec.info
+        as_registered = info.registered_arguments == _REGISTERED_ARGUMENTS.get(env.id, {}) and not env.physics
+        if not (env.id in (*RUNNERS, *LANDERS) and info.stock and info.bare and as_registered):
+            return f"{env.id} cannot be stepped directly as it is set up."
+        if spec.reads_infos or spec.episode_timeout:
+            return "Direct steps give no infos, and are not timed."
         return None
-    with contextlib.suppress(Exception), contextlib.closing(Instance(spec, None)) as instance:
-        slots = (LanderSlots if spec.id in LANDERS else LocomotionSlots)(spec, count)
-        stock = instance.env.unwrapped
-        stock.action_space.seed(0)
-        pilots, steps = [lambda _: stock.action_space.sample()], _RUNNER_STEPS
-        if spec.id in LANDERS:
-            from gymnasium.envs.box2d.lunar_lander import heuristic
 
-            pilots, steps = [*pilots, partial(heuristic, stock)], _LANDER_STEPS
-        if all(_agree(slots, stock, pilot, steps) for pilot in pilots):
-            return slots
-    return None
+    def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots | None:
+        from farm.envs.backends.direct.check import open_direct
 
-
-def _agree(slots: Slots, stock: Any, pilot: Callable[[Any], Any], steps: int) -> bool:
-    first = np.zeros(1, np.int64)
-    slots.reset(first, first)
-    seen, _ = stock.reset(seed=0)
-    for _ in range(steps):
-        action = np.asarray(pilot(seen), stock.action_space.dtype)
-        seen, _, ended, _ = theirs = stock.step(action[()])[:4]
-        ours = (np.asarray(part)[0] for part in slots.step(first, action[None]))
-        if not all(map(np.array_equal, ours, theirs)):
-            return False
-        if ended:
-            break
-    return True
+        return open_direct(spec.env, count)

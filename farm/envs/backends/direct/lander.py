@@ -16,7 +16,6 @@ from farm.envs.spec import EnvSpec
 from farm.errors import describe_failure
 from farm.spaces import Observations
 
-LANDERS = ("LunarLander-v3", "LunarLanderContinuous-v3")
 _PIXELS = 30.0
 """To a metre."""
 _RATE = 50

@@ -13,7 +13,6 @@ from farm.envs.spec import EnvSpec
 from farm.errors import describe_failure
 from farm.spaces import Observations
 
-RUNNERS = ("HalfCheetah-v5", "Hopper-v5", "Swimmer-v5", "Walker2d-v5")
 _FASTEST_SHOWN = 10
 
 

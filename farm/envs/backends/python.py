@@ -1,0 +1,42 @@
+"""The environment's own code, with nothing of farm's in it: the reference for all other back ends."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.envs.backends import Backend
+from farm.envs.slots import Slots
+from farm.errors import BadInput
+
+if TYPE_CHECKING:
+    from farm.rollout.spec import RolloutSpec
+
+
+class GymnasiumBackend(Backend):
+    """Calls `env.step` on one instance for each slot."""
+
+    title = "Gymnasium"
+
+    def obstacle(self, spec: "RolloutSpec") -> str | None:
+        if spec.info.array:
+            return f"{spec.env.id} is an array environment, so it cannot run on gymnasium. Drop --engine."
+        return None
+
+    def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
+        from farm.envs.gymnasium_slots import open_slots
+
+        slots = open_slots(spec.env, factory, count, spec.episode_timeout)
+        spec.info.require_same_spaces(spec.env.id, slots.observation_space, slots.action_space)
+        return slots
+
+
+class ArrayBackend(GymnasiumBackend):
+    """The user's `ArrayEnv`, which holds all its slots itself."""
+
+    title = "array environment"
+    engine = "array"
+
+    def obstacle(self, spec: "RolloutSpec") -> str | None:
+        return None if spec.info.array else f"{spec.env.id} is not an array environment."
+
+    def open_for_video(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
+        raise BadInput(f"{spec.env.id} is an array environment, which cannot render. Drop --video.")
