@@ -60,6 +60,8 @@ class Session:
 
     def resume(self, job: Job, run: RunFolder) -> Result:
         """`job` is the run's own, perhaps resized."""
+        if run.repaired:
+            self.display.warn(run.repaired)
         job.verify(run, self.helper)
         run.manifest.job = msgspec.to_builtins(job)
         run.save_manifest()

@@ -4,9 +4,7 @@ from typing import Any
 
 import msgspec
 
-from farm.store.results import Results
-
-_KEY = "activity"
+from farm.store.results import ACTIVITY, Results
 
 
 class Activity(msgspec.Struct, kw_only=True):
@@ -27,11 +25,11 @@ class Activity(msgspec.Struct, kw_only=True):
 
     @classmethod
     def load(cls, results: Results) -> "Activity":
-        stored = results.note(_KEY)
+        stored = results.note(ACTIVITY)
         return msgspec.json.decode(stored, type=cls) if stored else cls()
 
     def save(self, results: Results) -> None:
-        results.set_note(_KEY, msgspec.json.encode(self))
+        results.set_note(ACTIVITY, msgspec.json.encode(self))
 
     def caution(self, text: str) -> None:
         if text not in self.cautions:

@@ -1,6 +1,7 @@
 """A run folder: what was asked, the results, and the lock of its one writer."""
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import shutil
@@ -13,6 +14,9 @@ import msgspec
 from farm.errors import BadInput, RunStopped
 from farm.files import write_whole
 from farm.inputs.text import read_text
+from farm.store.activity import Activity
+from farm.store.damage import make_writable, require_sound
+from farm.store.database import moved, require_short
 from farm.store.format1 import upgrade_job
 from farm.store.results import Results
 from farm.work import FileRef
@@ -43,6 +47,8 @@ class RunFolder:
         self.path = path
         self.manifest = manifest
         self.results = results
+        self.repaired = ""
+        """What to tell the user, if opening the run for writing found damage."""
         self._lock = lock
 
     @classmethod
@@ -61,7 +67,7 @@ class RunFolder:
                     shutil.copyfile(file.path, path / _FILES / file.sha256)
             except OSError as error:
                 raise _cannot_make(path or Path("runs"), error) from error
-            run = cls(path, manifest, Results(path / _RESULTS, create=True), lock)
+            run = cls(path, manifest, Results(path / _RESULTS, "rwc"), lock)
             # Last, so that a folder is either a whole run or free to be used again.
             run.save_manifest()
             undo.pop_all()
@@ -69,9 +75,10 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path, *, write: bool = False) -> "RunFolder":
+        """A reader changes nothing, and refuses damage. A writer migrates the run, and repairs it."""
         manifest = _read_manifest(path)
         if not write:
-            return cls(path, manifest, Results(path / _RESULTS), None)
+            return cls._open_to_read(path, manifest)
         with contextlib.ExitStack() as undo:
             try:
                 lock = undo.enter_context(_take_lock(path))
@@ -79,19 +86,51 @@ class RunFolder:
                 raise BadInput(
                     f"Cannot write to {path}: {error.strerror}. Copy the run elsewhere."
                 ) from error
-            run = cls(path, _read_manifest(path), Results(path / _RESULTS), lock)
+            manifest = _read_manifest(path)
+            damage = make_writable(path / _RESULTS)
+            run = cls(path, manifest, Results(path / _RESULTS, "rw"), lock)
+            undo.callback(run.close)
+            if damage:
+                run._note_repair(damage)
+            if manifest.format < FORMAT:
+                manifest.format = FORMAT
+                run.save_manifest()
             undo.pop_all()
         return run
 
+    @classmethod
+    def _open_to_read(cls, path: Path, manifest: Manifest) -> "RunFolder":
+        run = cls(path, manifest, Results(path / _RESULTS), None)
+        with contextlib.ExitStack() as undo:
+            undo.callback(run.close)
+            # A live run's writer has made this check, and would have to wait for another.
+            if not run.is_live():
+                require_sound(run.results.database)
+            undo.pop_all()
+        return run
+
+    def _note_repair(self, damage: str) -> None:
+        self.repaired = (
+            f"{self.path / _RESULTS} was damaged ({damage}). What is sound was kept, and the rest is "
+            "computed again. A copy of the damaged file lies beside it."
+        )
+        activity = Activity.load(self.results)
+        activity.finished = False
+        activity.stopped_by = "damaged rows were removed"
+        activity.save(self.results)
+        self.results.commit()
+
     def save_manifest(self) -> None:
+        if not self.path.exists():
+            raise moved(self.path)
         try:
             write_whole(
                 self.path / _MANIFEST, msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n"
             )
         except OSError as error:
-            raise RunStopped(
-                f"Cannot save to {self.path}: {error.strerror}. If the disk is full, free some space."
-            ) from error
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            advice = "Free some space." if full else "Check that the folder can be written to."
+            raise RunStopped(f"Cannot save to {self.path}: {error.strerror}. {advice}") from error
 
     def locate(self, file: FileRef) -> FileRef:
         """The run's own copy of a file if it keeps one, wherever the folder has moved."""
@@ -146,6 +185,7 @@ def require_vacant(path: Path) -> None:
         raise BadInput(
             f"{path} already holds a run. Choose another folder with --out, or go on with `farm resume`."
         )
+    require_short(path / _RESULTS, spare=8)  # A rebuild writes under a longer name.
     if path.exists() and not path.is_dir():
         raise BadInput(f"{path} is a file. Give --out a new or empty folder.")
     # Files of other names, such as a job's log, are safe. Ours are left only by a start that was cut short.
@@ -194,7 +234,6 @@ def _read_manifest(path: Path) -> Manifest:
         manifest = msgspec.json.decode(text, type=Manifest)
         if version == 1:
             manifest.job = upgrade_job(manifest.kind, manifest.job)
-            manifest.format = FORMAT
         return manifest
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(f"{path / _MANIFEST} is damaged: {error}. Restore it, or start a new run.") from error

@@ -1,89 +1,85 @@
 """The rows of a run, in SQLite."""
 
-import contextlib
-import sqlite3
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from farm.errors import BadInput, RunStopped
 from farm.store.columns import Table, decode_columns, encode_columns
+from farm.store.database import Change, Database, Mode, insert
 from farm.work import RangeSet, Rows, slice_columns
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS batches (
-    task TEXT NOT NULL, start INTEGER NOT NULL, stop INTEGER NOT NULL, host TEXT NOT NULL,
-    columns BLOB NOT NULL);
-CREATE UNIQUE INDEX IF NOT EXISTS batches_in_order ON batches (task, stop, start);
-CREATE TABLE IF NOT EXISTS failures (
-    task TEXT NOT NULL, unit INTEGER NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (task, unit));
-CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
-"""
+ACTIVITY = "activity"
+"""The key of the one note that is not a job's."""
+_ALL_UNITS = range(2**62)
 _NEXT_PAGE = """
-SELECT start, stop, columns FROM batches WHERE task = :task AND stop > :start
+task = :task AND stop > :start
     AND stop <= COALESCE((SELECT MIN(stop) FROM batches WHERE task = :task AND stop >= :stop), :stop)
 ORDER BY stop LIMIT 16
 """
-_PATIENCE_SECONDS = 30
 
 
 class Results:
     """Holds each unit once. Changes wait in memory for `commit`, which makes all of them durable or none.
 
-    Cluster home folders are on NFS, so there is a rollback journal and no WAL. A reader then blocks the
-    writer, which is why reads go a page at a time.
+    A reader blocks the writer, which is why reads go a page at a time.
     """
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self._path = path
+    def __init__(self, path: Path, mode: Mode = "ro") -> None:
+        self.database = Database(path, mode)
         self._spans: dict[str, RangeSet] = {}
-        self._changes: list[tuple[str, tuple[Any, ...]]] = []
-        with self._saving() if create else self._reading():
-            self._database = sqlite3.connect(
-                f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}",
-                uri=True,
-                timeout=_PATIENCE_SECONDS,
-                check_same_thread=False,
-            )
-            if create:
-                self._database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        self._changes: list[Change] = []
 
     def add(self, task: str, rows: Rows, host: str) -> None:
         """Keep those of the rows that are new."""
-        for start, stop in self.missing(task, rows.start, rows.stop):
+        for gap in self.missing(task, rows.start, rows.stop):
+            start, stop = map(int, gap)
             columns = encode_columns(slice_columns(rows.columns, start - rows.start, stop - rows.start))
-            changes: list[tuple[str, tuple[Any, ...]]] = [
-                ("INSERT OR IGNORE INTO failures VALUES (?, ?, ?)", (task, unit, reason))
+            changes = [
+                insert("failures", task, int(unit), reason)
                 for unit, reason in rows.failures.items()
                 if start <= unit < stop
             ]
-            changes.append(
-                ("INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?, ?)", (task, start, stop, host, columns))
-            )
-            self._changes += changes
+            batch = insert("batches", task, start, stop, host, rows.computed_by, len(changes), columns)
+            self._changes += [*changes, batch]
             self._spans[task].add(start, stop)
 
-    def discard(self, task: str) -> None:
-        """Drop a task's rows, as a job may once a note holds all that it needs of them."""
-        self._changes += [
-            (f"DELETE FROM {table} WHERE task = ?", (task,)) for table in ("batches", "failures")
+    def discard(self, task: str, computed_by: str | None = None, units: range = _ALL_UNITS) -> None:
+        """Drop a task's rows: all of them, or those that were computed in one way, or those in a range."""
+        if computed_by is None and units == _ALL_UNITS:
+            for table in ("batches", "failures"):
+                self._changes.append((f"DELETE FROM {table} WHERE task = ?", (task,)))
+            self._spans[task] = RangeSet()
+            return
+        query = "SELECT start, stop, host, computed_by FROM batches WHERE task = ? AND stop > ? AND start < ?"
+        found = self._select(query, (task, units.start, units.stop))
+        dropped = [(start, stop, host) for start, stop, host, way in found if computed_by in (None, way)]
+        # A read commits, so all reading comes before the first change.
+        remains = [
+            (self._part(task, low, high), host)
+            for start, stop, host in dropped
+            for low, high in RangeSet(units.start, units.stop).gaps(start, stop)
         ]
-        self._spans[task] = RangeSet()
+        for start, stop, _ in dropped:
+            self._changes += [
+                ("DELETE FROM batches WHERE task = ? AND stop = ?", (task, stop)),
+                ("DELETE FROM failures WHERE task = ? AND unit >= ? AND unit < ?", (task, start, stop)),
+            ]
+            self._spans_of(task).remove(start, stop)
+        for rows, host in remains:
+            self.add(task, rows, host)
 
     def set_note(self, key: str, value: bytes | None) -> None:
         """Keep a job's own state beside its rows. None removes it."""
         if value is None:
             self._changes.append(("DELETE FROM notes WHERE key = ?", (key,)))
         else:
-            self._changes.append(("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, value)))
+            self._changes.append(insert("notes", key, value))
 
     def commit(self) -> None:
         if self._changes:
-            with self._saving(), self._database:
-                for statement, values in self._changes:
-                    self._database.execute(statement, values)
+            self.database.apply(self._changes)
             self._changes = []
 
     def missing(self, task: str, start: int, stop: int) -> list[tuple[int, int]]:
@@ -104,16 +100,17 @@ class Results:
     def batches(self, task: str, start: int, stop: int) -> Iterator[Rows]:
         """The batches that overlap a range, whole and in order, without their failures."""
         while start < stop:
-            page = self._select(_NEXT_PAGE, {"task": task, "start": start, "stop": stop})
-            for low, high, data in page:
+            page = self._records("batches", _NEXT_PAGE, {"task": task, "start": start, "stop": stop})
+            for _, low, high, _, computed_by, _, columns, _ in page:
                 if low >= stop:
                     return
-                yield Rows(low, high, decode_columns(data))
-            start = page[-1][1] if page else stop
+                yield Rows(low, high, decode_columns(columns), computed_by=computed_by)
+            start = page[-1][2] if page else stop
 
     def failures(self, task: str, start: int, stop: int) -> dict[int, str]:
-        query = "SELECT unit, reason FROM failures WHERE task = ? AND unit >= ? AND unit < ? ORDER BY unit"
-        return dict(self._select(query, (task, start, stop)))
+        condition = "task = ? AND unit >= ? AND unit < ? ORDER BY unit"
+        records = self._records("failures", condition, (task, start, stop))
+        return {unit: reason for _, unit, reason, _ in records}
 
     def failure_counts(self) -> list[tuple[str, str, int, int]]:
         """Task, reason, the number of units and the first of them, commonest first."""
@@ -125,44 +122,36 @@ class Results:
     def units_by_host(self) -> dict[str, int]:
         return dict(self._select("SELECT host, SUM(stop - start) FROM batches GROUP BY host ORDER BY host"))
 
+    def units_by_way(self, task: str | None = None) -> dict[str, int]:
+        """How many units, of one task or of all, were computed in each way. "" stands for an unnamed one."""
+        query = "SELECT computed_by, SUM(stop - start) FROM batches WHERE task = COALESCE(?, task) GROUP BY 1"
+        return dict(self._select(query, [task]))
+
     def note(self, key: str) -> bytes | None:
-        found = self._select("SELECT value FROM notes WHERE key = ?", (key,))
-        return found[0][0] if found else None
+        found = self._records("notes", "key = ?", (key,))
+        return found[0][1] if found else None
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
+
+    def _part(self, task: str, start: int, stop: int) -> Rows:
+        """Of one batch, with its failures."""
+        (batch,) = self.batches(task, start, stop)
+        columns = slice_columns(batch.columns, start - batch.start, stop - batch.start)
+        return Rows(start, stop, columns, self.failures(task, start, stop), batch.computed_by)
 
     def _spans_of(self, task: str) -> RangeSet:
         if task not in self._spans:
             spans = RangeSet()
-            for start, stop in self._query("SELECT start, stop FROM batches WHERE task = ?", (task,)):
+            for start, stop in self.database.select("SELECT start, stop FROM batches WHERE task = ?", [task]):
                 spans.add(start, stop)
             self._spans[task] = spans
         return self._spans[task]
 
     def _select(self, query: str, values: Any = ()) -> list[Any]:
         self.commit()
-        return self._query(query, values)
+        return self.database.select(query, values)
 
-    def _query(self, query: str, values: Any) -> list[Any]:
-        with self._reading():
-            return self._database.execute(query, values).fetchall()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise BadInput(
-                f"Cannot read {self._path}: {error}. Restore it from a copy, or start a new run."
-            ) from error
-
-    @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            raise RunStopped(
-                f"Cannot save to {self._path}: {error}. If the disk is full, free some space. "
-                "Rows saved so far are safe."
-            ) from error
+    def _records(self, table: str, condition: str, values: Any) -> list[Any]:
+        self.commit()
+        return self.database.records(table, condition, values)

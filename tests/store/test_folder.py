@@ -3,7 +3,7 @@ import json
 import pytest
 
 from farm.errors import BadInput
-from farm.store.folder import Manifest, RunFolder
+from farm.store.folder import FORMAT, Manifest, RunFolder
 from farm.work import FileRef
 
 
@@ -59,6 +59,6 @@ def test_kept_files_move_with_the_folder(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     create(tmp_path).close()
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2, "something": "else"}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1, "something": "else"}))
     with pytest.raises(BadInput, match=r"newer farm.*Upgrade"):
         RunFolder.open(tmp_path)
