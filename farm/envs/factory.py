@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from farm.envs.conditions import arguments_at
 from farm.envs.scoring import Score, keep_score
 from farm.envs.spec import EnvSpec
 from farm.envs.wrappers import VectorRewards, apply_wrappers, has_vector_rewards
@@ -49,11 +50,11 @@ def make_env(spec: EnvSpec, factory: Path | None, **overrides: Any) -> tuple[Any
     """The wrapped environment, and its true score if a wrapper might change rewards or endings."""
     for module in spec.imports:
         import_module(module)
-    env = _make_bare(spec, factory, {**spec.arguments, **overrides})
+    env = _make_bare(spec, factory, {**spec.arguments, **arguments_at(spec.conditions, 0), **overrides})
     if has_vector_rewards(env):
         env = VectorRewards(env)
     env, score = keep_score(env, wrapped=bool(spec.wrappers or spec.vec_wrappers))
-    return apply_wrappers(env, spec.wrappers, spec.vec_wrappers), score
+    return apply_wrappers(env, spec), score
 
 
 def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -> Any:

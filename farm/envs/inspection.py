@@ -11,7 +11,7 @@ import numpy as np
 from farm.envs.backends.classic import implements
 from farm.envs.gymnasium_slots import is_array_env
 from farm.envs.instance import Instance
-from farm.envs.scoring import layers
+from farm.envs.scoring import layers, time_limit_of
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.inputs.references import is_reference
 from farm.inputs.user_code import imported_modules, own_code
@@ -42,13 +42,13 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
     info = EnvInfo(
         observations=Space.of(env.observation_space),
         actions=Space.of(env.action_space),
-        time_limit=_time_limit(stack),
+        time_limit=time_limit_of(stack),
         stock=stock,
         bare=bool(registered) and all(type(layer).__name__ in _ADDED_BY_MAKE for layer in stack[:-1]),
         registered_arguments={key: repr(value) for key, value in registered.kwargs.items()}
         if registered
         else {},
-        stock_match=stock_match(env, _time_limit(stack)) if spec.factory else None,
+        stock_match=stock_match(env, time_limit_of(stack)) if spec.factory else None,
         array=is_array_env(env),
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
@@ -66,16 +66,6 @@ def _top_level(reference: str) -> str:
 def _simulators_of(stack: Sequence[object]) -> list[str]:
     home = type(stack[-1]).__module__.lower()
     return [name for name in _SIMULATORS if name.lower() in home]
-
-
-def _time_limit(stack: Sequence[object]) -> int | None:
-    limits = [vars(layer).get("_max_episode_steps") for layer in stack[:-1]]
-    made_with = getattr(getattr(stack[-1], "spec", None), "kwargs", {})
-    # Atari's emulator ends a game by itself. A step takes at least one frame, so this never cuts one short.
-    limits.append(made_with.get("max_num_frames_per_episode"))
-    if is_array_env(stack[0]):
-        limits = [getattr(stack[0], "max_episode_steps", None)]
-    return min((int(limit) for limit in limits if limit), default=None)
 
 
 def stock_match(env: Any, time_limit: int | None) -> EnvSpec | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from farm.envs.conditions import arguments_at, draws_arguments
 from farm.envs.factory import make_env
 from farm.envs.scoring import ends_on_each_life, layers
 from farm.envs.spec import EnvSpec
@@ -18,22 +19,31 @@ _MASK_KEYS = ("action_mask", "action_masks")
 
 class Instance:
     def __init__(self, spec: EnvSpec, factory: Path | None, timeout: float | None = None, **overrides: Any):
-        if spec.seed_globals:
-            seed_global_generators(0)
-        self.env, self.score = make_env(spec, factory, **overrides)
         self.used = False
         self.lives_lost = 0
-        self._seed_globals = spec.seed_globals
+        self._spec = spec
+        self._factory = factory
+        self._overrides = overrides
+        self._draws_arguments = draws_arguments(spec.conditions)
         self._timeout = timeout
         self._seconds = 0.0
+        self._make({})
+
+    def _make(self, drawn: dict[str, Any]) -> None:
+        if self._spec.seed_globals:
+            seed_global_generators(0)
+        self.env, self.score = make_env(self._spec, self._factory, **drawn | self._overrides)
         self._masks = _mask_source(self.env)
         self._untimed = self._step_over_lives if ends_on_each_life(self.env) else self.env.step
         # Chosen once, so that the usual case calls the environment with nothing in between.
-        self.step: Callable[[Any], Step] = self._step_in_time if timeout else self._untimed
+        self.step: Callable[[Any], Step] = self._step_in_time if self._timeout else self._untimed
 
     def reset(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        if self._draws_arguments:
+            self.close()
+            self._make(arguments_at(self._spec.conditions, seed))
         self.used, self.lives_lost, self._seconds = True, 0, 0.0
-        if self._seed_globals:
+        if self._spec.seed_globals:
             seed_global_generators(seed)
         start = self.score.reset_through(self.env, seed) if self.score else self.env.reset(seed=seed)
         if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):

@@ -1,6 +1,6 @@
 """An episode's score as SB3's Monitor sees it: unclipped, not normalised, over all lives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -71,3 +71,14 @@ def layers(env: Any) -> Iterator[Any]:
     while isinstance(env, gym.Wrapper):
         env = env.env
         yield env
+
+
+def time_limit_of(stack: Sequence[object]) -> int | None:
+    """Of the `layers` of an environment."""
+    limits = [vars(layer).get("_max_episode_steps") for layer in stack[:-1]]
+    made_with = getattr(getattr(stack[-1], "spec", None), "kwargs", {})
+    # Atari's emulator ends a game by itself. A step takes at least one frame, so this never cuts one short.
+    limits.append(made_with.get("max_num_frames_per_episode"))
+    if hasattr(stack[0], "num_slots"):
+        limits = [getattr(stack[0], "max_episode_steps", None)]
+    return min((int(limit) for limit in limits if limit), default=None)

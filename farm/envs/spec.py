@@ -29,6 +29,10 @@ class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Seed the global generators for each episode, which then runs alone in its process."""
     fresh: bool = False
     """Make a new instance for each episode."""
+    conditions: dict[str, Any] = {}
+    """What `--set` or a sweep changes. See `farm.envs.conditions`."""
+    max_steps: int | None = None
+    """`--max-steps`, if a condition is timed by it."""
 
     @property
     def physics(self) -> dict[str, Any]:

@@ -6,17 +6,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from farm.envs.conditions.wrappers import apply_conditions
+from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from farm.inputs.references import resolve_reference
 from farm.inputs.wrappers import WrapperSpec
 
 
-def apply_wrappers(env: Any, wrappers: Sequence[WrapperSpec], vec_wrappers: Sequence[WrapperSpec]) -> Any:
-    if (wrappers or vec_wrappers) and not isinstance(env, gym.Env):
+def apply_wrappers(env: Any, spec: EnvSpec) -> Any:
+    """The user's wrappers, then the conditions, then what wraps a VecEnv."""
+    if (spec.wrappers or spec.vec_wrappers) and not isinstance(env, gym.Env):
         raise BadInput("Wrappers need a Gymnasium environment. Drop them, or build them into the array one.")
-    for wrapper in wrappers:
+    for wrapper in spec.wrappers:
         env = _wrap(env, wrapper)
-    return _ThroughVecWrappers(env, vec_wrappers) if vec_wrappers else env
+    env = apply_conditions(env, spec.conditions, spec.max_steps)
+    return _ThroughVecWrappers(env, spec.vec_wrappers) if spec.vec_wrappers else env
 
 
 def _wrap(env: Any, wrapper: WrapperSpec) -> Any:

@@ -1,13 +1,14 @@
-"""Columns of numbers from a CSV file, as a program, a spreadsheet or a person saved it."""
+"""Columns of numbers, or of any values, from a CSV file, as a program, a spreadsheet or a person saved it."""
 
 import csv
 import io
 import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -66,21 +67,69 @@ def read_numbers(path: Path, required: Sequence[str], optional: Sequence[str] = 
     return NumberTable(columns, lines, "".join(title), cautions)
 
 
+def read_records(path: Path, is_known: Callable[[str], object]) -> dict[int, dict[str, Any]] | None:
+    """By line, each row's cells that are not empty: numbers where they are, and otherwise text.
+
+    The header is the first line with the most headings that are known. None if no line has one.
+    """
+    text = read_text(path)
+    title, delimiter, cells = max(
+        _possible_headers(text),
+        key=lambda each: sum(bool(is_known(c)) for c in each[2]),
+        default=([], "", []),
+    )
+    header = [cell.strip() for cell in cells]
+    if not any(map(is_known, header)):
+        return None
+    while not header[-1]:
+        header.pop()
+    places = {name: place for place, name in enumerate(header) if name}
+    if twice := [name for name in places if header.count(name) > 1]:
+        raise BadInput(f"{path} has two columns named {twice[0]}. Remove or rename one.")
+    rows = _rows(path, text, len(title) + 1, delimiter, list(map(_key, header)))
+    for row in rows:
+        _check_shape(path, row, len(header), len(header) - 1)
+    lines = [line for line, _ in rows]
+    columns = {name: [row[place].strip() for _, row in rows] for name, place in places.items()}
+    numeric = {name: [cell if _is_numeric(cell) else "" for cell in each] for name, each in columns.items()}
+    numbers = _numbers(path, numeric, np.array(lines), delimiter)
+    records: dict[int, dict[str, Any]] = {line: {} for line in lines}
+    for name, column in columns.items():
+        for line, cell, number in zip(lines, column, numbers[name].tolist(), strict=True):
+            if not math.isnan(number):
+                is_whole = number.is_integer() and not re.search(r"[.,]\d{0,2}$|[eE]", cell)
+                records[line][name] = int(number) if is_whole else number
+            elif cell.lower() not in _EMPTY - {"none", "null"}:
+                records[line][name] = cell
+    return records
+
+
+def _is_numeric(cell: str) -> bool:
+    plain = cell.replace("\u2212", "-")
+    return any(map(str.isdigit, plain)) and any(form.fullmatch(plain) for form in _NUMBER.values())
+
+
 def _key(heading: str) -> str:
     return re.sub(r"[\s_#\ufeff-]", "", heading).casefold()
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], str, list[str]]:
+def _possible_headers(text: str) -> Iterator[tuple[list[str], str, list[str]]]:
+    """Each of the first lines, split at each delimiter: the lines above it, the delimiter and its cells."""
     lines = list(itertools.islice(io.StringIO(text), _MOST_TITLE_LINES))
-    missing = list(required)
     for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
-        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+        reader = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+        yield lines[:number], delimiter, next(reader)
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[list[str], str, list[str]]:
+    missing = list(required)
+    for title, delimiter, cells in _possible_headers(text):
         header = [_key(cell) for cell in cells]
         missing = min(missing, [name for name in required if _key(name) not in header], key=len)
         if not missing:
             while not header[-1]:
                 header.pop()
-            return lines[:number], delimiter, header
+            return title, delimiter, header
     raise MissingColumns(
         f"{path} has no column named {' or '.join(missing)}. Its header must name {', '.join(required)}."
     )

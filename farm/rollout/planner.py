@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from farm.envs.backends import BACKENDS
+from farm.envs.conditions import Checked, Conditions, with_conditions
 from farm.envs.info import EnvInfoCache
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec, Flaw
 from farm.errors import BadInput
@@ -48,6 +50,7 @@ class Planner:
     def __init__(self, helper: Helper) -> None:
         self.helper = helper
         self.infos = EnvInfoCache(helper)
+        self._checked: dict[bytes, Checked] = {}
 
     def plan(self, policies: Sequence[Policy], settings: Settings) -> list[RolloutSpec]:
         """A spec for each policy, or for each model of a folder."""
@@ -55,6 +58,7 @@ class Planner:
             raise BadInput(
                 "No policy was given. Name an SB3 zip, an RL Zoo folder, `random` or module:Agent."
             )
+        self._checked = {}
         found = list(locate_policies(policies, settings.checkpoints, settings.normalize))
         trained = [each.training for each in found if each.training]
         specs, refusals = [], {}
@@ -91,7 +95,18 @@ class Planner:
             seed_globals=settings.seed_globals,
             fresh=settings.fresh_envs,
         )
-        return self._examine(env, settings)
+        if settings.set:
+            # First, since it names the nearest thing to a condition that does not exist.
+            self.check_conditions(env, [settings.set], is_sweep=False)
+        return self._examine(with_conditions(env, settings.set, settings.max_steps), settings)
+
+    def check_conditions(self, env: EnvSpec, cells: Sequence[Conditions], *, is_sweep: bool) -> Checked:
+        """Refuses conditions that the environment cannot take. Policies on one environment share this."""
+        key = msgspec.msgpack.encode([env, cells, is_sweep])
+        if key not in self._checked:
+            function = "farm.envs.conditions.check:check_conditions"
+            self._checked = {key: self.helper.call(function, env, cells, is_sweep)}
+        return self._checked[key]
 
     def match(
         self,
@@ -133,33 +148,48 @@ class Planner:
             candidates = [name for name in BACKENDS if BACKENDS[name].automatic]
         else:
             candidates = [settings.engine]
-        first = next((name for name in candidates if not BACKENDS[name].obstacle(spec)), None)
+        first = next((name for name in candidates if not _obstacle(name, spec)), None)
         if first is None:
-            raise BadInput(BACKENDS[candidates[-1]].obstacle(spec))
+            raise BadInput(_obstacle(candidates[-1], spec))
         names = list(BACKENDS)
         alike = [
             name
             for name in names[names.index(first) + 1 :]
             if BACKENDS[name].engine == BACKENDS[first].engine
         ]
-        spec = replace(spec, backends=[first, *(name for name in alike if not BACKENDS[name].obstacle(spec))])
+        spec = replace(spec, backends=[first, *(name for name in alike if not _obstacle(name, spec))])
         return BACKENDS[first].adapt(spec, self.helper)
 
     def _plan_one(self, found: FoundPolicy, training: TrainingConfig, settings: Settings) -> RolloutSpec:
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
         env, info = self.environment(found.name, training, settings)
         policy = prepare_policy(dataclasses.replace(found, training=training), self.helper, env.imports)
-        return self.place(self.match(policy, env, info, training, settings), settings)
+        spec = self.match(policy, env, info, training, settings)
+        if settings.set:
+            checked = self.check_conditions(
+                replace(env, conditions={}, max_steps=None), [settings.set], is_sweep=False
+            )
+            spec = spec.warning(*checked.warnings(env.id, checked.inert))
+            if checked.moves_time_limit:
+                spec = replace(spec, max_steps=settings.max_steps or DEFAULT_MAX_STEPS)
+        return self.place(spec, settings)
 
     def _examine(self, env: EnvSpec, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
         info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
         if info.stock_match and info.reproducible:
-            return self._examine(info.stock_match, settings)
+            return self._examine(with_conditions(info.stock_match, env.conditions, env.max_steps), settings)
         if info.stock and info.flaw == "carries state":
             # In the user's own code it may be meant, as a curriculum is. In a stock simulator it is residue.
             env = replace(env, fresh=True)
             info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
         return env, info
+
+
+def _obstacle(name: str, spec: RolloutSpec) -> str | None:
+    backend = BACKENDS[name]
+    if spec.env.conditions and not backend.takes_conditions:
+        return f"{backend.title} runs only the stock environment, with no conditions. Drop --engine."
+    return backend.obstacle(spec)
 
 
 def _shared_training(policy: FoundPolicy, others: list[TrainingConfig]) -> TrainingConfig:

@@ -100,6 +100,9 @@ class Settings:
     num_envs: int | None = _episodes(
         None, "whole", "Slots of an agent with batched_step. [default: 4]", limits=(1, 4096)
     )
+    set: Mapping[str, Any] = _episodes(
+        {}, "settings", "A fixed condition, such as obs-noise=0.1. Repeats.", metavar="NAME=VALUE"
+    )
 
     imports: Sequence[str] = _code(
         (),
@@ -117,6 +120,10 @@ class Settings:
         from farm.inputs.wrappers import parse_wrapper
 
         object.__setattr__(self, "wrappers", [parse_wrapper(each) for each in self.wrappers])
+        if self.set:
+            from farm.envs.conditions import read_conditions
+
+            object.__setattr__(self, "set", read_conditions(self.set))
         self._fold_stochastic()
         check_limits(self)
         for flag, amount in (("--episode-timeout", self.episode_timeout), ("--precision", self.precision)):

@@ -40,6 +40,8 @@ class Backend:
     """A seed starts another episode than in Gymnasium, so its rows pair only with its own."""
     runs_env_code: ClassVar[bool] = True
     """Whether workers import and run the environment's own modules."""
+    takes_conditions: ClassVar[bool] = False
+    """Whether it makes the environment as `make_env` does, with the spec's conditions."""
     slots: ClassVar[int] = 32
     """How many episodes it should step together."""
     least_batch: ClassVar[int] = 1

@@ -15,6 +15,7 @@ class GymnasiumBackend(Backend):
     """Calls `env.step` on one instance for each slot."""
 
     title = "Gymnasium"
+    takes_conditions = True
 
     def obstacle(self, spec: "RolloutSpec") -> str | None:
         if spec.info.array:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from farm.envs.conditions import describe_conditions
 from farm.jobs.job import Plan
 from farm.report.numbers import count, listed, number
 from farm.rollout.spec import RolloutSpec
@@ -45,6 +46,7 @@ def describe_policy(spec: RolloutSpec) -> str:
 def describe_env(spec: RolloutSpec) -> str:
     env = spec.env
     details = [f"{key}={value!r}" for key, value in env.arguments.items()]
+    details += [describe_conditions(env.conditions)] if env.conditions else []
     details += [
         each.reference.replace(":", ".").rpartition(".")[2] for each in env.wrappers + env.vec_wrappers
     ]
@@ -73,7 +75,9 @@ def places_by_environment(specs: Sequence[RolloutSpec]) -> dict[str, list[int]]:
     groups = defaultdict(list)
     for place, spec in enumerate(specs):
         env = spec.env
-        arguments = ", ".join(f"{key}={value!r}" for key, value in sorted(env.arguments.items()))
+        arguments = ", ".join(
+            f"{key}={value!r}" for key, value in sorted((env.arguments | env.conditions).items())
+        )
         simulator = f"on {spec.backend.title}" if spec.backend.has_own_episodes else ""
         groups[env.id, arguments, simulator, f"cut at {spec.max_steps:,} steps"].append(place)
     return {_name(key, list(groups)): places for key, places in groups.items()}

@@ -1,0 +1,68 @@
+"""Environments whose returns show exactly what a condition did."""
+
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Drift(gym.Env):
+    """A point that the wind moves. It reuses its observation's array, and all instances share `config`."""
+
+    config: ClassVar = {"drag": 0.0, "gusts": [0.0, 0.0]}
+
+    def __init__(self, bonus=0.0, size=2, steps=12):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
+        self.action_space = spaces.Box(-1, 1, (1,))
+        self.bonus = bonus
+        self.steps = steps
+        self.wind = 0.0
+        self.unused = 1.0
+        self.fuel = 1.0
+        self.offset = np.zeros(2)
+        self._seen = np.zeros(size, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.fuel = 1.0
+        self.time = 0
+        self.x = self.np_random.normal() + (options or {}).get("start", 0)
+        return self._observe(), {}
+
+    def step(self, action):
+        if self.wind > 100:
+            raise ValueError("blown away")
+        self.time += 1
+        self.x += float(action[0]) * (1 - self.config["drag"]) + self.wind + self.config["gusts"][1]
+        self.x += 0.1 * self.np_random.normal() + self.offset[0]
+        over = self.time == self.steps
+        return self._observe(), self.bonus - abs(self.x), False, over, {"is_success": abs(self.x) < 0.5}
+
+    def _observe(self):
+        self._seen[:2] = self.x, self.time
+        return self._seen
+
+
+class Echo(gym.Env):
+    """Keeps the actions that it is given."""
+
+    def __init__(self, actions, observations=None, mask=None):
+        self.action_space = actions
+        self.observation_space = observations or spaces.Discrete(1)
+        self.observation_space.seed(0)
+        self.seen = self.observation_space.sample()
+        self.given = []
+        if mask is not None:
+            self.action_masks = lambda: np.array(mask, bool)
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, {}
+
+    def step(self, action):
+        self.given.append(action)
+        return self.seen, 0.0, False, False, {}
+
+
+def steer(observation):
+    return np.clip(-0.5 * observation[:1], -1, 1)
