@@ -209,7 +209,7 @@ class ActionNoise(Noise):
     def __init__(self, env: gym.Env, name: str, value: Any) -> None:
         super().__init__(env, name, value)
         self.space: Any = env.action_space
-        self.is_whole = self.space.dtype.kind != "f"
+        self.is_whole = not np.issubdtype(env.action_space.dtype, np.floating)
 
     def step(self, action: Any) -> Any:
         if self.value > 0:
