@@ -1,27 +1,29 @@
 """Numba for the project's other compiled code, with farm's cache and random streams."""
 
+import functools
+import hashlib
+import importlib
 import inspect
 import os
 import pickle
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numba.cpython.hashing  # Cached code that hashes text links against symbols which this import defines.
 import numpy as np
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
-from farm.kernels.codegen import cache
+from farm.inputs.folders import cache_folder
+from farm.kernels.codegen import cache, cpu
 from farm.kernels.codegen.values import BUILDER, Value
 from farm.kernels.streams import Stream
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_BLAS = "scipy.linalg.cython_blas"
+_LEAST_FREE_BYTES = 2**26
 
 
 def compiled(function: _Function) -> _Function:
@@ -38,32 +40,47 @@ def borrowing(function: _Function) -> _Function:
 
 
 def _jit(function: _Function, **options: Any) -> _Function:
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    dispatcher._cache = _Cache(function)
-    return cast(_Function, dispatcher)
+    _load_numba_without_blas()
+    folder = _cache_folder(Path(inspect.getfile(function)).parent)
+    # Numba reads the setting as it wraps a function, so the user's own functions keep their folder.
+    settings: Any = numba.config
+    usual = settings.CACHE_DIR
+    settings.CACHE_DIR = str(folder)
+    try:
+        wrap = numba.njit(nogil=True, error_model="numpy", cache=folder is not None, **options)
+        return cast(_Function, wrap(function))
+    finally:
+        settings.CACHE_DIR = usual
 
 
-class _Cache(NullCache):
-    """Numba's own misses edits to other files, writes beside the source, and fails on a damaged entry."""
+@functools.cache
+def _cache_folder(source: Path) -> Path | None:
+    """Named by the source's content, since Numba misses edits to other files. None if it cannot be written.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if function.__closure__:
-            raise TypeError(f"{function.__qualname__} is a closure, whose values the cache cannot see.")
-        file = Path(inspect.getfile(function))
-        self._key = [function.__module__, function.__qualname__, cache.code_digest(file.parent)]
-        self._key += [numba.__version__, np.__version__, sys.version, os.environ.get("NUMBA_BOUNDSCHECK", "")]
+    Numba raises on a full disk and on an entry that was cut short, so both are looked for here.
+    """
+    key = [cache.code_digest(source), numba.__version__, np.__version__, sys.version]
+    key += [cpu.NAME, cpu.FEATURES, os.environ.get("NUMBA_BOUNDSCHECK", "")]
+    try:
+        folder = cache_folder("numba") / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        folder.mkdir(exist_ok=True)
+        for entry in folder.rglob("*.nb[ic]"):
+            if not entry.read_bytes().endswith(pickle.STOP):
+                entry.unlink(missing_ok=True)
+        return folder if shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES else None
+    except OSError:
+        return None
 
-    def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
-        stored = cache.read_entry([*self._key, str(signature)])
-        if stored is None:
-            return None
-        # Numba would refresh the whole context here, which imports SciPy. Loading needs only the runtime.
-        rtsys.initialize(context)
-        return CompileResult._rebuild(context, *pickle.loads(stored))
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:
-            cache.write_entry([*self._key, str(signature)], serialize.dumps(result._reduce()))
+@functools.cache
+def _load_numba_without_blas() -> None:
+    """Numba imports SciPy's BLAS just to see whether it is there, which would slow each worker's start."""
+    if _BLAS not in sys.modules:
+        sys.modules[_BLAS] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[_BLAS]
 
 
 def _from_stream(method: Callable[[Stream, Value], Value], result: Any) -> Any:

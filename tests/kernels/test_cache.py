@@ -90,6 +90,10 @@ def test_numba_code_shares_the_streams_and_the_cache(project):
     assert np.array(first[:3], float).tolist() == [uniforms(7, 3, 2)[1], normals(7, -2)[0], 14]
     assert first[3] == "compiled"
     assert run(project, NUMBA) == [*first[:3], "cached"]
+    for entry in (project / "cache").rglob("*.nb[ic]"):
+        entry.write_bytes(entry.read_bytes()[:100] + bytes(8))
+    assert run(project, NUMBA) == first
+    assert sorted(path.name for path in (project / "source").iterdir()) == ["factor.py", "main.py"]
     (project / "source" / "factor.py").write_text("FACTOR = 3")
     assert run(project, NUMBA)[2:] == ["21", "compiled"]
 
