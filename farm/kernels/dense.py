@@ -34,7 +34,7 @@ _VECTORS_FOR_EPISODES = {2: (4, 1), 1: (8, 4, 1)}
 if REGISTERS == 32:
     _VECTORS_FOR_EPISODES = {8: (2, 1), 4: (4, 1), **_VECTORS_FOR_EPISODES}
 
-_ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
+ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
     "identity": lambda x: x,
     "relu": lambda x: at_least(x, 0),
     "tanh": elementary.tanh,
@@ -43,7 +43,7 @@ _ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
     "sigmoid": elementary.sigmoid,
     "silu": lambda x: x * elementary.sigmoid(x),
 }
-_ACTIVATION_CODES = {name: code for code, name in enumerate(_ACTIVATIONS)}
+_ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 
 
 class _Row(NamedTuple):
@@ -131,7 +131,8 @@ def _forward(plan: SimpleNamespace, count: Value) -> None:
         _forward_many(plan, count)
 
 
-forward = Kernel(_forward, [Record(**FIELDS), int])
+PLAN = Record(**FIELDS)
+forward = Kernel(_forward, [PLAN, int])
 
 
 def _read_row(plan: SimpleNamespace, index: Value) -> _Row:
@@ -159,7 +160,7 @@ def _blocks(total: Operand, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]
 
 
 def _activate(row: _Row, values: Pointer, lines: Operand, stride: Operand, length: Operand) -> None:
-    for name, function in _ACTIVATIONS.items():
+    for name, function in ACTIVATIONS.items():
         if name != "identity":
             with when(row.activation == _ACTIVATION_CODES[name]):
                 for line in loop(lines):

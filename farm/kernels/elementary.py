@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from farm.kernels.codegen.values import Value, as_value, clip, fma, where
+from farm.kernels.codegen.values import Value, as_value, at_most, clip, fma, where
 
 # Each constant is split into parts so short that their products with a small integer are exact.
 _LOG_2_FLOAT32 = (355 / 512, math.log(2) - 355 / 512)
@@ -15,6 +15,20 @@ _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 _TANH_LIMIT = 7.9
 _TANH_ABOVE = (1.0, 0.12938982665303983, 0.002965150589696145, 1.1577970338131175e-05)
 _TANH_BELOW = (1.0, 0.4627224432950117, 0.02387380158254274, 0.00024064631476288366, 2.5065000393318964e-07)
+
+# erfc(x) = t * exp(polynomial(t) - x * x) with t = 1 / (1 + x / 2): the Chebyshev fit in Numerical Recipes.
+_ERFC_EXPONENT = (
+    -1.26551223,
+    1.00002368,
+    0.37409196,
+    0.09678418,
+    -0.18628806,
+    0.27886807,
+    -1.13520398,
+    1.48851587,
+    -0.82215223,
+    0.17087277,
+)
 
 
 def tanh(x: Value) -> Value:
@@ -47,6 +61,14 @@ def expm1(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     decay = exp(-abs(x))
     return where(x < 0, decay, 1) / (1 + decay)
+
+
+def erf(x: Value) -> Value:
+    """For float32, to an absolute error of 4e-7."""
+    size = at_most(abs(x), 10)
+    t = 1 / fma(size, 0.5, 1)
+    rest = 1 - t * exp(_polynomial(t, _ERFC_EXPONENT) - size * size)
+    return where(x < 0, -rest, rest)
 
 
 def log(x: Value) -> Value:

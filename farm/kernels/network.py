@@ -1,4 +1,4 @@
-"""A dense policy as plain arrays. Importing this needs neither torch nor Numba."""
+"""A lowered policy as plain arrays. Importing this needs neither torch nor Numba."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +20,81 @@ class Layer:
     """float32, (outputs, inputs)."""
     bias: np.ndarray
     activation: Activation = "identity"
+
+
+class Constant(msgspec.Struct, frozen=True, tag=True):
+    """Fills its cells once, before any other operation runs."""
+
+    target: int
+    values: np.ndarray
+
+
+class Copy(msgspec.Struct, frozen=True, tag=True):
+    """Gathers cells from anywhere. Slices, concatenation, transposition and padding all come to this."""
+
+    target: int
+    cells: np.ndarray
+
+
+class Apply(msgspec.Struct, frozen=True, tag=True):
+    """One of `farm.kernels.elementwise.FUNCTIONS`, on `size` cells from each source."""
+
+    target: int
+    size: int
+    function: str
+    sources: tuple[int, ...]
+
+
+class Reduce(msgspec.Struct, frozen=True, tag=True):
+    """Folds `terms` adjacent rows of `size` cells with a function of two values, first row first."""
+
+    target: int
+    size: int
+    function: str
+    source: int
+    terms: int
+
+
+class Dense(msgspec.Struct, frozen=True, tag=True):
+    """Layers, whose inputs are gathered from `cells`. Not for an encoder."""
+
+    target: int
+    cells: np.ndarray
+    layers: tuple[Layer, ...]
+
+
+class Convolve(msgspec.Struct, frozen=True, tag=True):
+    """For each corner in turn, `weight @ memory[corner + taps] + bias`. Only for an encoder."""
+
+    target: int
+    corners: np.ndarray
+    taps: np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray
+
+
+Operation = Constant | Copy | Apply | Reduce | Dense | Convolve
+
+OVERHANG = 32
+"""In an encoder, an operation may spoil this many cells after its last."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Operations in order, on one episode's `size` cells of float32. The inputs come first, then the state.
+
+    Each operation writes adjacent cells from its `target` on. Nothing else is kept from step to step.
+    """
+
+    size: int
+    inputs: int
+    operations: tuple[Operation, ...]
+    outputs_at: int
+    outputs: int
+    latent_at: int = 0
+    latents: int = 0
+    """The features that gSDE's noise multiplies."""
+    initial_state: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True)
@@ -53,10 +128,26 @@ class Head:
 
 @dataclass(frozen=True)
 class Network:
+    """Observations pass through `layers`, or else through `encoder` and `program`, and then the head."""
+
     observations: Space
     """Flattened to float32 as SB3 does: discrete parts one-hot, and Dict parts joined in this order."""
     layers: tuple[Layer, ...]
     head: Head
+    program: Program | None = None
+    """In place of `layers`, for anything but a plain chain of them."""
+    encoder: Program | None = None
+    """The convolutions and what surrounds them, run one episode at a time. It feeds `program`."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether `layers` is the whole network."""
+        return self.program is None
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether an episode carries a state from step to step."""
+        return self.program is not None and self.program.initial_state.size > 0
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self, enc_hook=_pack_array)
@@ -65,8 +156,12 @@ class Network:
         write_whole(path, self.encode())
 
     @classmethod
+    def decode(cls, content: bytes) -> "Network":
+        return msgspec.msgpack.decode(content, type=cls, dec_hook=_unpack_array)
+
+    @classmethod
     def load(cls, path: Path) -> "Network":
-        return msgspec.msgpack.decode(path.read_bytes(), type=cls, dec_hook=_unpack_array)
+        return cls.decode(path.read_bytes())
 
 
 @dataclass(frozen=True)
