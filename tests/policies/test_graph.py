@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from farm.inputs.spaces import Space
 from torch import nn
 from torch.nn import functional
 
-from farm.inputs.spaces import Space
 from farm.kernels.dense import TILE
 from farm.kernels.network import Head, Network
 from farm.kernels.policy import PackedPolicy
