@@ -16,7 +16,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from farm.inputs.folders import cache_folder
+from farm.files import cache_folder
 from farm.kernels.codegen import cache, cpu
 from farm.kernels.codegen.values import BUILDER, Value
 from farm.kernels.streams import Stream

@@ -123,7 +123,7 @@ class PackedPolicy:
     @classmethod
     def of(cls, network: Network, deterministic: bool) -> "PackedPolicy":
         """For any network. A uniform head takes no inputs."""
-        inputs = 0 if network.head.kind == "uniform" else _width(network.observations)
+        inputs = 0 if network.head.kind == "uniform" else network.observations.width
         return cls(network.layers, network.head, inputs, deterministic, network.program, network.encoder)
 
     def set_weights(self, values: np.ndarray) -> None:
@@ -216,12 +216,6 @@ def _decide_from_features(
     with when(policy.depth > 0):
         call(policy.forward, policy.address, count)
     call(policy.choose, policy.address, seeds, steps, count, unusable)
-
-
-def _width(space: Space) -> int:
-    if space.kind == "Dict":
-        return sum(map(_width, space.parts.values()))
-    return sum(space.sizes) or math.prod(space.shape)
 
 
 def _variant(head: Head, deterministic: bool) -> tuple[str, bool]:

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from farm.inputs.spaces import Space
 from torch import nn
 from torch.nn import functional
 
@@ -17,6 +16,7 @@ from farm.kernels.policy import PackedPolicy
 from farm.policies.graph.from_torch import Tracer
 from farm.policies.graph.lowering import lower
 from farm.policies.graph.tensors import Graph, Unreadable
+from farm.spaces import Space
 from tests.kernels.networks import box
 
 

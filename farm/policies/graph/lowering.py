@@ -7,7 +7,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from farm.inputs.spaces import Space
 from farm.kernels.network import (
     OVERHANG,
     Activation,
@@ -24,6 +23,7 @@ from farm.kernels.network import (
     Reduce,
 )
 from farm.policies.graph.tensors import Graph, Node, Tensor, Unreadable
+from farm.spaces import Space
 
 MOST_TILE_CELLS = 2**20
 MOST_WEIGHTS = 2**27
