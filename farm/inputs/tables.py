@@ -18,6 +18,7 @@ from farm.inputs.text import read_text
 MOST_BYTES = 256 * 2**20
 _MOST_TITLE_LINES = 50
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_SWITCHES = {"true": "1", "false": "0"}
 _SUMMARY = re.compile(r"\s*(totals?|sum|mean|average)\W*", re.IGNORECASE)
 _GROUP_MARKS = " _'\u2019\u00a0\u202f"
 _NUMBER = {
@@ -47,8 +48,13 @@ class NumberTable:
     cautions: list[str]
 
 
-def read_numbers(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> NumberTable:
-    """Headers match whatever their case, spaces and underscores. Only the named columns must hold numbers."""
+def read_numbers(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), switches: bool = False
+) -> NumberTable:
+    """Headers match whatever their case, spaces and underscores. Only the named columns must hold numbers.
+
+    With `switches`, True and False are 1 and 0.
+    """
     text = read_text(path, MOST_BYTES)
     title, delimiter, header = _find_header(path, text, required)
     places = {name: header.index(_key(name)) for name in (*required, *optional) if _key(name) in header}
@@ -61,6 +67,8 @@ def read_numbers(path: Path, required: Sequence[str], optional: Sequence[str] = 
         _check_shape(path, row, len(header), max(places.values()))
     lines = np.array([line for line, _ in rows], int)
     cells = {name: [row[place].strip() for _, row in rows] for name, place in places.items()}
+    if switches:
+        cells = {name: [_SWITCHES.get(cell.lower(), cell) for cell in each] for name, each in cells.items()}
     columns = {name: np.full(len(rows), np.nan) for name in optional} | _numbers(
         path, cells, lines, delimiter
     )

@@ -4,60 +4,111 @@ import dataclasses
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from farm.errors import BadInput, did_you_mean
 from farm.inputs.tables import MissingColumns, read_numbers
 from farm.inputs.trees import walk_folders
 from farm.inputs.yaml_files import read_yaml
-from farm.jobs.analyze import sb3_logs
-from farm.jobs.analyze.trials import Environment, Mode, Session, Trial, flat_settings
+from farm.jobs.analyze import training_logs
+from farm.jobs.analyze.trials import Environment, Mode, Reading, Session, Trial, flat_settings
 from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
 from farm.jobs.episodes.job import EpisodeJob
+from farm.jobs.experiments import Labels, grouped, label_of, name_methods
 from farm.jobs.job import load_job
 from farm.policies.names import Label, distinct_names
 from farm.stats.learning_curves import LEAST_POINTS
 from farm.store.folder import RunFolder, is_run_folder
 
+Found = list[tuple[Label, Trial]]
+
 _TABLES = (".csv", ".tsv")
 _WHAT_TO_GIVE = (
-    "Give CSV files with the columns frame and total_reward, folders with evaluations.npz or monitor.csv, "
-    "or a farm run over checkpoints."
+    "Give CSV files with the columns frame and total_reward, folders with evaluations.npz, monitor.csv, "
+    "progress.csv or TensorBoard's event files, or a farm run over checkpoints."
 )
 _SLM_NAME = re.compile(r"(?P<trial>(?P<spec>.+)_t\d+)_s\d+(?=_session_df(_eval|_train)?$)", re.IGNORECASE)
 _MODE = re.compile(r"(?:^|[\W_])(eval|train)$", re.IGNORECASE)
 _NOT_SETTINGS = ("name", "meta", "search")
 
 
-def find_trials(paths: Sequence[Path], mode: Mode | None) -> tuple[list[Trial], list[str]]:
+def find_trials(
+    paths: Sequence[Path], mode: Mode | None, score: str = "return", labels: Labels | None = None
+) -> tuple[list[Trial], list[str]]:
     """The trials, and what the user should know of how they were read."""
     if not paths:
         raise BadInput(f"No logs were given. {_WHAT_TO_GIVE}")
-    warnings: list[str] = []
+    reading = Reading(mode, score)
     files, runs = _contents(paths)
-    logs = [path for path in files if sb3_logs.is_log(path)]
-    tables = {path: named for path, named in files.items() if not sb3_logs.is_log(path)}
+    logs = dict.fromkeys(filter(training_logs.is_log, files))
+    tables = {path: named for path, named in files.items() if path not in logs}
     found = [
-        *_csv_trials(tables, mode, warnings),
-        *sb3_logs.read_trials(logs, mode, warnings),
-        *_farm_trials(runs, mode, warnings),
+        *_csv_trials(tables, reading),
+        *training_logs.read_trials(list(logs), reading),
+        *_farm_trials(runs, reading),
     ]
-    found = _long_enough(found, warnings)
+    found = _long_enough(found, reading.warnings)
     if not found:
         where = ", ".join(map(str, paths))
-        raise BadInput(
-            " ".join([f"There is no learning curve in {where}.", *(warnings[:5] or [_WHAT_TO_GIVE])])
-        )
+        causes = reading.warnings[:5] or [_WHAT_TO_GIVE]
+        raise BadInput(" ".join([f"There is no learning curve in {where}.", *causes]))
+    found = _pooled(found, labels or {})
     names = distinct_names([label for label, _ in found])
-    trials = [
-        msgspec.structs.replace(trial, name=name) for name, (_, trial) in zip(names, found, strict=True)
+    trials = [replace(trial, name=name) for name, (_, trial) in zip(names, found, strict=True)]
+    return trials, list(dict.fromkeys(reading.warnings))
+
+
+def _pooled(found: Found, labels: Labels) -> Found:
+    """Joins trials that have one label, or that differ only in the seed in their paths."""
+    addresses = [training_logs.address_of(Path(*label.parts)) for label, _ in found]
+    given = [
+        label_of(Path(*label.parts), labels) or label_of(Path(trial.sessions[0].source), labels)
+        for label, trial in found
     ]
-    return trials, warnings
+    for path, name in labels.items():
+        if name not in given:
+            raise BadInput(f"--label {name}={path}: there is no learning curve there. Check the path.")
+
+    def key(place: int) -> Hashable:
+        trial, address = found[place][1], addresses[place]
+        if given[place]:
+            return str(trial.env), trial.mode, given[place]
+        if address.number and not trial.settings:
+            return str(trial.env), trial.mode, address.parts
+        return place
+
+    methods = name_methods(addresses)
+    groups = grouped(range(len(found)), key).values()
+    uses = Counter(methods[places[0]] for places in groups)
+    pooled = []
+    for places in groups:
+        first = places[0]
+        label, trial = found[first]
+        if given[first]:
+            label = Label((str(trial.env) or "unnamed", trial.mode or "logs", str(given[first])), 1)
+        elif key(first) != first:
+            parts = addresses[first].parts
+            label = Label((*parts, methods[first]) if uses[methods[first]] == 1 else parts, 1)
+        if len(places) > 1:
+            trial = _joined([found[place][1] for place in places])
+        pooled.append((label, trial))
+    return pooled
+
+
+def _joined(trials: Sequence[Trial]) -> Trial:
+    sessions = [session for trial in trials for session in trial.sessions]
+    if len({session.name for session in sessions}) < len(sessions):
+        names = distinct_names([Label((*Path(each.source).parent.parts, each.name), 1) for each in sessions])
+        sessions = [replace(session, name=name) for session, name in zip(sessions, names, strict=True)]
+    shared = set.intersection(*(set(trial.settings.items()) for trial in trials))
+    settings = {key: value for key, value in trials[0].settings.items() if (key, value) in shared}
+    irregular = any(trial.irregular for trial in trials)
+    return replace(trials[0], sessions=sessions, settings=settings, irregular=irregular)
 
 
 def _contents(paths: Sequence[Path]) -> tuple[dict[Path, bool], dict[Path, bool]]:
@@ -76,18 +127,18 @@ def _contents(paths: Sequence[Path]) -> tuple[dict[Path, bool], dict[Path, bool]
             if is_run_folder(folder):
                 runs[folder] = runs.get(folder) or folder == given.resolve()
             for path in (folder / name for name in names):
-                if path.suffix.lower() in _TABLES or sb3_logs.is_log(path):
+                if path.suffix.lower() in _TABLES or training_logs.is_log(path):
                     files.setdefault(path, False)
     return files, runs
 
 
-def _long_enough(found: list[tuple[Label, Trial]], warnings: list[str]) -> list[tuple[Label, Trial]]:
+def _long_enough(found: Found, warnings: list[str]) -> Found:
     kept = []
     for label, trial in found:
         sessions = []
         for session in trial.sessions:
             if len(session.returns) < LEAST_POINTS:
-                is_zoo = session.source.endswith(sb3_logs.EVALUATIONS)
+                is_zoo = session.source.endswith(training_logs.EVALUATIONS)
                 warnings.append(
                     f"Left out: {session.source} has {len(session.returns)} of the {LEAST_POINTS} points "
                     f"that a session needs.{' --mode train reads the monitor files.' if is_zoo else ''}"
@@ -97,13 +148,13 @@ def _long_enough(found: list[tuple[Label, Trial]], warnings: list[str]) -> list[
             else:
                 sessions.append(session)
         if sessions:
-            kept.append((label, msgspec.structs.replace(trial, sessions=sessions)))
+            kept.append((label, replace(trial, sessions=sessions)))
     return kept
 
 
-def _csv_trials(files: dict[Path, bool], mode: Mode | None, warnings: list[str]) -> list[tuple[Label, Trial]]:
+def _csv_trials(files: dict[Path, bool], reading: Reading) -> Found:
     """`files` says of each whether the user named it. One that was only found may be some other table."""
-    chosen = _of_one_mode(list(files), mode, warnings)
+    chosen = _of_one_mode(list(files), reading.mode, reading.warnings)
     names = {path: _SLM_NAME.match(path.stem) for path in chosen}
     copies = Counter(name[0] for name in names.values() if name)
     # Two runs of one spec give their files the same names, and only their folders tell them apart.
@@ -117,14 +168,16 @@ def _csv_trials(files: dict[Path, bool], mode: Mode | None, warnings: list[str])
         folder = paths[0].parent
         if trial:
             above = folder.parent if folder.name == "info" else folder
-            trials.append((Label((*above.parts, trial), 1), _slm_trial(paths, warnings)))
-        elif sessions := _other_sessions(paths, files, warnings):
+            trials.append((Label((*above.parts, trial), 1), _slm_trial(paths, reading)))
+        elif sessions := _other_sessions(paths, files, reading):
             trials.append((Label(folder.parts, 1), Trial("", sessions, mode=_mode(paths[0]))))
     return trials
 
 
-def _read_session(path: Path, name: str, warnings: list[str]) -> Session:
-    table = read_numbers(path, ["frame", "total_reward"], ["opt_step"])
+def _read_session(path: Path, name: str, reading: Reading) -> Session:
+    column = "total_reward" if reading.score == "return" else reading.score
+    table = read_numbers(path, ["frame", column], ["opt_step"])
+    warnings = reading.warnings
     warnings += table.cautions
     frames = table.columns["frame"]
     if len(wrong := table.lines[~(frames >= 0)]):
@@ -136,9 +189,7 @@ def _read_session(path: Path, name: str, warnings: list[str]) -> Session:
         warnings.append(f"{path}, line {back[0]}: the frames are out of order, so the rows were sorted.")
     elif len(again := table.lines[1:][np.diff(frames) == 0]):
         warnings.append(f"{path}, line {again[0]}: a frame is repeated. Each of its rows counts as a point.")
-    return Session.of(
-        name, path, *(table.columns[key][order] for key in ("frame", "total_reward", "opt_step"))
-    )
+    return Session.of(name, path, *(table.columns[key][order] for key in ("frame", column, "opt_step")))
 
 
 def _mode(path: Path) -> Mode | None:
@@ -160,22 +211,23 @@ def _of_one_mode(paths: Sequence[Path], asked: Mode | None, warnings: list[str])
     return chosen
 
 
-def _other_sessions(paths: Sequence[Path], named: dict[Path, bool], warnings: list[str]) -> list[Session]:
+def _other_sessions(paths: Sequence[Path], named: dict[Path, bool], reading: Reading) -> list[Session]:
     sessions, passed_over = [], []
     for path in paths:
         try:
-            sessions.append(_read_session(path, path.stem, warnings))
+            sessions.append(_read_session(path, path.stem, reading))
         except MissingColumns as error:
             if named[path]:
                 raise
             passed_over.append(f"Left out: {error}")
     # Alone, such a file is a summary or a data set. Beside sessions it may be one that went wrong.
-    warnings += passed_over if sessions else []
+    if sessions or reading.score != "return":
+        reading.warnings += passed_over
     return sessions
 
 
-def _slm_trial(paths: Sequence[Path], warnings: list[str]) -> Trial:
-    sessions = [_read_session(path, re.split("(?i)_session_df", path.stem)[0], warnings) for path in paths]
+def _slm_trial(paths: Sequence[Path], reading: Reading) -> Trial:
+    sessions = [_read_session(path, re.split("(?i)_session_df", path.stem)[0], reading) for path in paths]
     spec = _slm_spec(paths[0])
     env = spec.get("env")
     env = env[0] if isinstance(env, list) and env else env
@@ -195,10 +247,9 @@ def _slm_spec(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _farm_trials(
-    folders: dict[Path, bool], mode: Mode | None, warnings: list[str]
-) -> list[tuple[Label, Trial]]:
+def _farm_trials(folders: dict[Path, bool], reading: Reading) -> Found:
     """`folders` says of each whether the user named it."""
+    mode, warnings = reading.mode, reading.warnings
     sessions = {}
     for folder, named in folders.items():
         found = [] if mode == "train" else _series_of(folder)
@@ -215,7 +266,7 @@ def _farm_trials(
             returns = np.array([result.mean for result in series.results])
             sessions[_training_run(series)] = Session.of(series.name, folder, series.steps, returns)
     _drop_repeats(sessions, warnings)
-    return sb3_logs.group_into_trials(sessions)
+    return training_logs.group_into_trials(sessions)
 
 
 def _series_of(folder: Path) -> list[Checkpoints]:
@@ -224,12 +275,12 @@ def _series_of(folder: Path) -> list[Checkpoints]:
         return checkpoint_series(job.evaluated(run).results) if isinstance(job, EpisodeJob) else []
 
 
-def _training_run(series: Checkpoints) -> sb3_logs.TrainingRun:
+def _training_run(series: Checkpoints) -> training_logs.TrainingRun:
     spec = series.results[0].spec
     # A factory's label may be the id of an environment that it has changed.
     env_id = f"{spec.env.id} (made in Python)" if spec.env.factory else spec.env.id
     limit = spec.max_steps if spec.info.time_limit != spec.max_steps else None
-    run = sb3_logs.read_training_run(series.folder, [], "eval")
+    run = training_logs.read_training_run(series.folder, [], "eval")
     return dataclasses.replace(
         run,
         folder=series.folder / series.prefix,
@@ -238,7 +289,7 @@ def _training_run(series: Checkpoints) -> sb3_logs.TrainingRun:
     )
 
 
-def _drop_repeats(sessions: dict[sb3_logs.TrainingRun, Session], warnings: list[str]) -> None:
+def _drop_repeats(sessions: dict[training_logs.TrainingRun, Session], warnings: list[str]) -> None:
     """Two evaluations of one training run would pass off episode noise as variation between runs."""
     first: dict[tuple[Path, str, str], Session] = {}
     for run, session in list(sessions.items()):

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from farm.jobs.analyze.baselines import Baseline
-from farm.jobs.analyze.trials import Trial
+from farm.jobs.analyze.trials import Samples, Trial, grid_step
 from farm.jobs.job import Export
 from farm.report import numbers
 from farm.report.document import Cell, Reported, Table
 from farm.stats.learning_curves import (
     METRICS,
+    Curve,
     Metrics,
     session_metrics,
     shared_checkpoints,
@@ -64,11 +65,24 @@ def _strength(result: TrialResult) -> float:
     return -math.inf if strength is None else strength
 
 
+def _aligned(curves: list[Curve]) -> list[Curve]:
+    """On one grid, unless they already have their points at the same frames."""
+    longest = max((curve.frames for curve in curves), key=len)
+    if all(np.array_equal(curve.frames, longest[: len(curve.frames)]) for curve in curves):
+        count = min(len(curve.frames) for curve in curves)
+        if (np.diff(longest) > 0).all() or count == len(longest):
+            return curves
+    samples = [Samples(curve.frames, curve.returns) for curve in curves]
+    grids = [each.on_grid(grid_step(samples)) for each in samples]
+    return [Curve(frames, scores, np.full(len(frames), np.nan)) for frames, scores in grids]
+
+
 def _result(trial: Trial, baseline: Baseline) -> TrialResult:
     curves = [session.curve() for session in trial.sessions]
-    shared = shared_checkpoints(curves)
+    aligned = _aligned(curves) if trial.irregular else curves
+    shared = shared_checkpoints(aligned)
     metrics = trial_metrics(shared, baseline.value)
-    lengths = [len(curve.frames) for curve in curves]
+    lengths = [len(curve.frames) for curve in aligned]
     cautions = []
     if min(lengths) < max(lengths):
         shortest = trial.sessions[lengths.index(min(lengths))].name
