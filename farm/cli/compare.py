@@ -36,8 +36,8 @@ def compare(policies: tuple[str, ...], race: bool, **flags: Any) -> int:
     seed_is_given = click.get_current_context().get_parameter_source("seed") is not ParameterSource.DEFAULT
 
     def prepare(session: Any) -> Any:
-        from farm.jobs.compare.entrants import Entrants
         from farm.jobs.compare.job import Comparison
+        from farm.jobs.episodes.entrants import Entrants
 
         return Comparison.between(Entrants(policies, settings, seed_is_given), race, session)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from farm.errors import BadInput
 from farm.inputs.user_code import shipped_files
+from farm.jobs.compare import report  # noqa: F401
 from farm.jobs.compare.contest import Contest, Raced
-from farm.jobs.compare.entrants import Entrants
-from farm.jobs.compare.finished_runs import Source, copy_rows
 from farm.jobs.compare.result import ComparisonResult
 from farm.jobs.engine import Engine
+from farm.jobs.episodes.entrants import Entrants, Source, copy_rows
 from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.episodes.result import PolicyResult

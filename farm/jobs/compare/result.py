@@ -8,7 +8,6 @@ from typing import Any
 from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.methods import Methods, compare_methods
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult, merge_alike
-from farm.report.document import Document
 from farm.stats.ranking import Pair
 from farm.store.activity import Activity
 
@@ -65,11 +64,6 @@ class ComparisonResult(EvaluationResult):
             "winner": self.winner,
             "methods": self.methods and self.methods.to_json(),
         }
-
-    def document(self) -> Document:
-        from farm.jobs.compare.document import describe_comparison
-
-        return describe_comparison(self)
 
     def _as_listed(self) -> list[PolicyResult]:
         return [result for contest in self.contests for result in contest.shared]

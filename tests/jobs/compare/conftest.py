@@ -4,8 +4,8 @@ import warnings
 import pytest
 
 from farm.cluster.options import ClusterOptions
-from farm.jobs.compare.entrants import Entrants
 from farm.jobs.compare.job import Comparison
+from farm.jobs.episodes.entrants import Entrants
 from farm.jobs.evaluate import Evaluation
 from farm.jobs.session import Session
 from farm.report.progress import Display

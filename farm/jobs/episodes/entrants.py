@@ -1,24 +1,87 @@
-"""From a comparison's arguments, which are policies and finished runs, to its specs."""
+"""The policies and finished runs that play the same episodes. A run's rows are copied, not played again."""
 
 import dataclasses
 import sys
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from farm.errors import BadInput
 from farm.files import expand_home
 from farm.inputs.digests import require_unchanged
-from farm.jobs.compare.finished_runs import FinishedRun
+from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import places_by_environment
+from farm.jobs.job import load_job
 from farm.jobs.session import Session
 from farm.policies.checkpoints import find_policies
 from farm.policies.names import Label, distinct_names
 from farm.policies.sources import names_a_file
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
-from farm.store.folder import is_run_folder
+from farm.store.activity import Activity
+from farm.store.folder import RunFolder, is_run_folder
+from farm.work import FileRef
 
 _FLAGS_FOR_RUNS = ("episodes", "seed", "precision", "failed_return", "imports", "ship")
+
+
+class Source(msgspec.Struct, frozen=True):
+    run: str
+    created: str
+    """Tells the run from a later one in the same folder."""
+    task: str
+    episodes: int
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    path: Path
+    began_in: Path
+    job: EpisodeJob
+    specs: list[RolloutSpec]
+    sources: list[Source]
+    kept: list[FileRef]
+    cautions: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "FinishedRun":
+        with RunFolder.open(path) as run:
+            job = load_job(run)
+            if not isinstance(job, EpisodeJob) or job.kind not in ("eval", "compare"):
+                raise BadInput(
+                    f"{path} was made by `farm {job.kind}`. Give runs of `farm eval`, or policies."
+                )
+            wanted = job.wanted(run)
+            if not all(
+                job.is_stored(run, index, part) for index, parts in enumerate(wanted) for part in parts
+            ):
+                raise BadInput(f"{path} is not finished. Finish it first with `farm resume`.")
+            if any(len(parts) > 1 for parts in wanted):
+                raise BadInput(
+                    f"{path} is a race, which gave its policies more episodes the better they scored. Give "
+                    "the policies themselves."
+                )
+            sources = [
+                Source(str(path.absolute()), run.manifest.created, task_name(index), len(part))
+                for index, (part,) in enumerate(wanted)
+            ]
+            specs = [spec.located(run) for spec in job.specs]
+            kept, cautions = list(map(run.locate, job.kept)), Activity.load(run.results).cautions
+            return cls(path, Path(run.manifest.folder), job, specs, sources, kept, cautions)
+
+
+def copy_rows(source: Source, into: RunFolder, task: str) -> None:
+    if not into.results.missing(task, 0, source.episodes):
+        return
+    with RunFolder.open(Path(source.run)) as run:
+        if run.manifest.created != source.created:
+            raise BadInput(f"{source.run} now holds another run. Start a new comparison.")
+        for rows in run.results.batches(source.task, 0, source.episodes):
+            failures = run.results.failures(source.task, rows.start, rows.stop)
+            into.results.add(task, replace(rows, failures=failures), f"copied from {source.run}")
+    into.results.commit()
 
 
 class Entrants:
