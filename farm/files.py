@@ -1,4 +1,4 @@
-"""Paths as users type them, farm's own folders, and files that are written whole or not at all."""
+"""Paths as users type them, farm's own folders, whole-or-nothing writes, and walks of users' folders."""
 
 import contextlib
 import os
@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+
+from farm.errors import BadInput
+
+MOST_FOLDERS = 50_000
+_NOT_THE_USERS = ("__MACOSX", "__pycache__", "node_modules", "site-packages")
 
 
 def cache_folder(name: str) -> Path:
@@ -57,3 +62,25 @@ def _private_temporary_folder() -> Path:
     folder = Path(tempfile.gettempdir()) / f"farm-cache-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder if folder.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp(prefix="farm-cache-"))
+
+
+def walk_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder once, links included, with the names of its files. Sorted, and without hidden ones."""
+    seen: set[str] = set()
+    for folder, inner, files in os.walk(root, followlinks=True, onerror=_refuse):
+        if (real := os.path.realpath(folder)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        if len(seen) > MOST_FOLDERS:
+            raise BadInput(f"{root} holds over {MOST_FOLDERS:,} folders. Give one nearer to the runs.")
+        inner[:] = _visible(inner)
+        yield Path(folder), _visible(files)
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith(".") and name not in _NOT_THE_USERS)
+
+
+def _refuse(error: OSError) -> None:
+    raise BadInput(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from error

@@ -79,8 +79,8 @@ def export(folder: Path, to: Path | None) -> None:
     """
     from farm.jobs.export import save_csv, write_csv
     from farm.jobs.job import load_job
-    from farm.store.activity import Activity
     from farm.store.folder import RunFolder
+    from farm.store.results import Activity
 
     with RunFolder.open(folder) as run:
         export = load_job(run).export(run)

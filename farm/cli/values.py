@@ -74,7 +74,7 @@ def _path(value: Any, what: str) -> Path:
 
 
 def _setting(value: Any, what: str) -> tuple[str, Any]:
-    from farm.inputs.literals import parse_literal
+    from farm.inputs.yaml_files import parse_literal
 
     if isinstance(value, tuple):
         return value

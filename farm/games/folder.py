@@ -12,8 +12,7 @@ import yaml
 from farm.errors import BadInput, did_you_mean
 from farm.games.spec import BUILT_IN, BuiltInGame, GameSpec, Training
 from farm.inputs.references import is_reference, resolve_reference
-from farm.inputs.sections import convert_section, section_of
-from farm.inputs.yaml_files import Loader, read_yaml
+from farm.inputs.yaml_files import Loader, convert_section, read_yaml, section_of
 
 HPARAMS, GRIDS, MODELS = "hparams.yaml", "action_arrays.pickle", "saved_models"
 LATEST = "latest"

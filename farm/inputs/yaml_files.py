@@ -1,16 +1,24 @@
-"""YAML and JSON files, read with no code run and in bounded memory."""
+"""Settings as YAML or JSON: files, their sections and single values, read with no code run."""
 
+import ast
+import contextlib
+import json
+import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import yaml
 
-from farm.errors import BadInput
+from farm.errors import BadInput, did_you_mean
 from farm.inputs.text import read_text
 
 MOST_DEPTH = 50
 MOST_VALUES = 200_000
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 class Loader(yaml.SafeLoader):
@@ -75,3 +83,63 @@ def _check_size(text: str, source: str) -> None:
                 f"{source} is over the limit of {MOST_DEPTH} levels or {MOST_VALUES:,} values. "
                 "Is it the right file?"
             )
+
+
+def section_of(settings: Mapping[str, Any], name: str, source: str) -> dict[str, Any]:
+    """Empty if it is missing."""
+    section = settings.get(name)
+    if not isinstance(section, Mapping | None):
+        raise BadInput(f"{source}: {name} must hold `key: value` lines, not {section!r}.")
+    return {str(key): value for key, value in (section or {}).items()}
+
+
+def convert_section(section: Mapping[str, Any], struct: type[_Struct], where: str) -> _Struct:
+    """A number may be quoted, `10.0` is a whole number, and `1` is true."""
+    try:
+        return msgspec.convert(section, struct, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        if unknown := re.search(r"unknown field `(.*)`", problem):
+            fields = struct.__struct_fields__
+            hint = did_you_mean(unknown[1], fields) or f" The keys are {', '.join(fields)}."
+            raise BadInput(f"{where}: {unknown[1]!r} is not a key here.{hint}") from error
+        key = re.split(r"[`.\[]", place)[0]
+        subject = f"{key} cannot be {str(section[key])[:80]}. " if key in section else ""
+        raise BadInput(f"{where}: {subject}{problem.replace('`', '')}. Correct it there.") from error
+
+
+def parse_literal(text: str) -> Any:
+    """A number, truth value, list or mapping as Python or YAML writes it. Anything else is text."""
+    stripped = text.strip()
+    if stripped.lower() in _WORDS:
+        return _WORDS[stripped.lower()]
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        json.dumps(value := ast.literal_eval(stripped), allow_nan=False)  # `1j` and `...` stay text.
+        return _with_lists(value)
+    if stripped.startswith(("[", "{")):
+        with contextlib.suppress(BadInput):
+            return parse_yaml(stripped, "the value")
+    return text
+
+
+def _with_lists(value: Any) -> Any:
+    """In place of tuples, as it will be when the run is read back."""
+    if isinstance(value, dict):
+        return {key: _with_lists(each) for key, each in value.items()}
+    return list(map(_with_lists, value)) if isinstance(value, list | tuple) else value
+
+
+def require_plain(value: Any, where: str) -> None:
+    """Refuses what would not come back unchanged from a run folder's JSON."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            require_plain(item, where)
+    elif not (
+        value is None or isinstance(value, int | str) or (type(value) is float and math.isfinite(value))
+    ):
+        raise BadInput(
+            f"{where} holds {value!r:.80}, but farm keeps only finite numbers, text, lists and mappings with "
+            "text keys. Write it so, or remove it and build the environment with --env module:callable."
+        )

@@ -12,8 +12,8 @@ from farm.cluster.events import Canary, CanaryDiffers, CanarySet, Event, Finishe
 from farm.cluster.host.kind import describe_differences
 from farm.helper import Helper
 from farm.report.progress import Display, Progress
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import Columns, Rows, Task, slice_columns
 
 _COMMIT_SECONDS = 0.25

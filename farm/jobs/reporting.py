@@ -23,8 +23,8 @@ from farm.report.document import (
     failures_section,
 )
 from farm.report.numbers import count, duration
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 
 REPORT = "report.html"
 _MOST_LISTED = 50

@@ -6,8 +6,8 @@ from typing import Any
 
 from farm.report.document import Block, Caution, Code, Document, Section, Table, Text
 from farm.report.numbers import count, duration
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 
 _MOST_FAILURES = 10
 _HOST_COLUMNS = {

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.errors import BadInput, did_you_mean
-from farm.files import expand_home
-from farm.inputs.trees import walk_folders
+from farm.files import expand_home, walk_folders
 from farm.policies.artifact import FoundPolicy, ModelFile, TrainingConfig
 from farm.policies.formats import FORMATS, NotAModel
 from farm.policies.names import Label, distinct_names

@@ -116,8 +116,8 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
-        from farm.inputs.literals import require_plain
         from farm.inputs.wrappers import parse_wrapper
+        from farm.inputs.yaml_files import require_plain
 
         object.__setattr__(self, "wrappers", [parse_wrapper(each) for each in self.wrappers])
         if self.set:

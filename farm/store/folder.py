@@ -14,11 +14,10 @@ import msgspec
 from farm.errors import BadInput, RunStopped
 from farm.files import write_whole
 from farm.inputs.text import read_text
-from farm.store.activity import Activity
 from farm.store.damage import make_writable, require_sound
 from farm.store.database import moved, require_short
 from farm.store.format1 import upgrade_job
-from farm.store.results import Results
+from farm.store.results import Activity, Results
 from farm.work import FileRef
 
 FORMAT = 2

@@ -3,10 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.errors import BadInput
-from farm.inputs.literals import parse_literal
 from farm.inputs.numbers import whole_number
 from farm.inputs.wrappers import WrapperSpec
-from farm.inputs.yaml_files import parse_yaml, read_yaml
+from farm.inputs.yaml_files import parse_literal, parse_yaml, read_yaml
 from farm.rollout.settings import Settings
 
 

@@ -14,8 +14,8 @@ from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan
 from farm.report.numbers import compact
 from farm.seeds import check_seed
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import Rows, Task
 
 MOST_ROLLS = 10**12

@@ -10,7 +10,7 @@ import numpy as np
 from farm.domains.dice.counts import Counts
 from farm.jobs.job import Export
 from farm.report.document import Reported
-from farm.store.activity import Activity
+from farm.store.results import Activity
 from farm.work import Column
 
 _Z = 1.959963984540054

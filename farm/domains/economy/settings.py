@@ -14,7 +14,7 @@ from msgspec import Meta
 from farm.errors import BadInput, did_you_mean
 from farm.games.interface import MOST_STEPS
 from farm.games.spec import GameInfo
-from farm.inputs.sections import convert_section, section_of
+from farm.inputs.yaml_files import convert_section, section_of
 from farm.spaces import Space
 
 _LARGE = 1e18

@@ -17,8 +17,8 @@ from farm.jobs.job import Export, Job, Plan, roots_of
 from farm.policies.runtimes import policy_packages
 from farm.policies.sources import policy_files
 from farm.report.numbers import count
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import FileRef, Rows, Task
 
 _LEAST_BATCH, _MOST_BATCH = 384, 8192

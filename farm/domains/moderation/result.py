@@ -15,8 +15,7 @@ from farm.domains.moderation.runner import COUNTS, ReplaySetup, cross_counts, de
 from farm.jobs.job import Export
 from farm.report.document import Reported
 from farm.stats.moments import Moments
-from farm.store.activity import Activity
-from farm.store.results import Results
+from farm.store.results import Activity, Results
 from farm.work import Column
 
 TASK = "threads"

@@ -12,8 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from farm.errors import BadInput, did_you_mean
+from farm.files import walk_folders
 from farm.inputs.tables import MissingColumns, read_numbers
-from farm.inputs.trees import walk_folders
 from farm.inputs.yaml_files import read_yaml
 from farm.jobs.analyze import training_logs
 from farm.jobs.analyze.trials import Environment, Mode, Reading, Session, Trial, flat_settings

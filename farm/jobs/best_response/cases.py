@@ -15,7 +15,7 @@ from farm.games.folder import HPARAMS, MODELS, find_policy, policy_name, read_hp
 from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_room, seeding_warnings
 from farm.games.training import TrainingHistory, blobs
 from farm.helper import Helper
-from farm.inputs.sections import convert_section
+from farm.inputs.yaml_files import convert_section
 from farm.policies.sb3.archive import read_model_file
 from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder

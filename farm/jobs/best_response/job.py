@@ -31,8 +31,8 @@ from farm.jobs.best_response.result import BestResponseResult, CaseResult
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, roots_of
 from farm.report.numbers import count, listed
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import Column, Columns, FileRef, Rows, Task
 
 _ENTRY = "farm.jobs.best_response.runner:BestResponseRunner"

@@ -13,8 +13,8 @@ from farm.games.training import TrainingHistory
 from farm.jobs.best_response.cases import Case, Repeat
 from farm.report.document import Reported
 from farm.stats.paired import PairedDifference, paired_difference
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 
 _SURELY = 0.999
 _LEAST_TO_JUDGE = 20

@@ -25,8 +25,8 @@ from farm.seeds import HELD_OUT
 from farm.stats.precision import next_look
 from farm.stats.racing import Race, race_level, run_race
 from farm.stats.ranking import corrected_level
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 
 
 class Comparison(EpisodeJob, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.methods import Methods, compare_methods
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult, merge_alike
 from farm.stats.ranking import Pair
-from farm.store.activity import Activity
+from farm.store.results import Activity
 
 _WIDEST_GAPS = 3
 

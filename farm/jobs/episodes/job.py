@@ -19,8 +19,8 @@ from farm.jobs.job import Export, Job, Plan, Result, roots_of
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
 from farm.stats.precision import next_look
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import FileRef, Rows, Task
 
 _HOPELESS_FAILURES = 50

@@ -19,7 +19,7 @@ from farm.report.numbers import count, number
 from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
 from farm.stats.summary import Summary, rate_interval, summarize
-from farm.store.activity import Activity
+from farm.store.results import Activity
 
 
 class Scores:

@@ -13,9 +13,8 @@ from farm.jobs.evolve.search import Search, VectorProblem
 from farm.jobs.job import Export
 from farm.report.document import Reported
 from farm.stats import pareto
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
-from farm.store.results import Results
+from farm.store.results import Activity, Results
 from farm.work import Column
 
 _MOST_CHARTED = 200

@@ -12,14 +12,14 @@ from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_
 from farm.games.training import Chain, TrainingHistory, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
-from farm.inputs.sections import convert_section, section_of
+from farm.inputs.yaml_files import convert_section, section_of
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, roots_of
 from farm.jobs.selfplay import report  # noqa: F401 (registers the result's report)
 from farm.jobs.selfplay.result import SelfPlayResult
 from farm.report.numbers import count
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder
+from farm.store.results import Activity
 from farm.work import FileRef, Rows, Task
 
 _CHAIN = "training"

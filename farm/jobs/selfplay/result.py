@@ -10,7 +10,7 @@ from farm.games.folder import saved_tags
 from farm.games.training import TrainingHistory
 from farm.jobs.job import Export
 from farm.report.document import Reported
-from farm.store.activity import Activity
+from farm.store.results import Activity
 
 _MOST_AVERAGED = 50
 

@@ -13,11 +13,10 @@ import yaml
 
 from farm.errors import BadInput, did_you_mean
 from farm.helper import search_path
-from farm.inputs.literals import require_plain
 from farm.inputs.numbers import whole_number
 from farm.inputs.text import read_text
 from farm.inputs.wrappers import WrapperSpec
-from farm.inputs.yaml_files import MOST_DEPTH, Loader, read_yaml
+from farm.inputs.yaml_files import MOST_DEPTH, Loader, read_yaml, require_plain
 from farm.policies.artifact import TrainingConfig
 
 MOST_CHARACTERS = 10_000
