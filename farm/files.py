@@ -16,7 +16,7 @@ _NOT_THE_USERS = ("__MACOSX", "__pycache__", "node_modules", "site-packages")
 
 def cache_folder(name: str) -> Path:
     """A folder for things that can be made again. `FARM_CACHE` moves it."""
-    folder = Path(os.environ.get("FARM_CACHE") or platformdirs.user_cache_dir("farm")).expanduser() / name
+    folder = expand_home(os.environ.get("FARM_CACHE") or platformdirs.user_cache_dir("farm")) / name
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):

@@ -12,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from farm import BadInput
 from farm.domains.moderation import ENV_ID
 from farm.domains.moderation.rules import LANGUAGES
+from farm.files import expand_home
 
 
 def train(data: Path, steps: int, languages: str = ",".join(LANGUAGES), seed: int = 0) -> MaskablePPO:
@@ -31,7 +32,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--to", type=Path, default=Path("moderator.zip"))
     arguments = parser.parse_args()
-    target = arguments.to.expanduser()
+    target = expand_home(arguments.to)
     target = target if target.suffix else target.with_suffix(".zip")
     try:
         if target.exists():

@@ -18,7 +18,7 @@ from farm.api.evaluation import FARM_OPTIONS, Farm, checked_options
 from farm.api.live_envs import copier, unwrap_vec_env
 from farm.api.sb3_evaluation import refuse_unsupported, scored_returns
 from farm.errors import BadInput
-from farm.files import write_whole
+from farm.files import expand_home, write_whole
 from farm.inputs.numbers import whole_number
 from farm.jobs.episodes.result import PolicyResult
 from farm.policies.checkpoints import FoundPolicy
@@ -86,7 +86,7 @@ class EvalCallback(EventCallback):
         self.evaluations_successes: list[list[bool]] = []
         self._has_successes = False
         self._log_folder, self._best_folder = (
-            None if path is None else Path(path).expanduser() for path in (log_path, best_model_save_path)
+            None if path is None else expand_home(path) for path in (log_path, best_model_save_path)
         )
         self._env, self._env_statistics, frames = eval_env, None, None
         if hasattr(eval_env, "step") and not isinstance(eval_env, type):

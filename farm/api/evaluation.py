@@ -14,6 +14,7 @@ from typing import Any, cast
 from farm.api.live_envs import capture_env
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, did_you_mean
+from farm.files import expand_home
 from farm.inputs.options import read_keywords
 from farm.jobs.episodes.result import EvaluationResult
 from farm.jobs.evaluate import Evaluation
@@ -56,7 +57,7 @@ class Farm:
         **settings: Any,
     ) -> EvaluationResult:
         """As `farm.evaluate`. Calls from several threads take turns."""
-        folder = None if out is None else Path(out).expanduser()
+        folder = None if out is None else expand_home(out)
         with self._turn, tempfile.TemporaryDirectory(prefix="farm-") as scratch:
             if not self._stop.alive:
                 raise BadInput("This Farm is closed. Make a new one.")
@@ -104,7 +105,7 @@ def evaluate(policy: Any, env: Any = None, **options: Any) -> EvaluationResult:
 
 def load(folder: AnyPath) -> Any:
     """The result of a stored run, finished or not. For an evaluation, what `evaluate` returned."""
-    with RunFolder.open(Path(folder).expanduser()) as run:
+    with RunFolder.open(expand_home(folder)) as run:
         return load_job(run).result(run)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from farm.cluster.host.cores import usable_cores
 from farm.errors import BadInput, did_you_mean
+from farm.files import expand_home
 from farm.inputs.numbers import whole_number
 
 DEFAULT_PORT = 5655
@@ -155,7 +156,7 @@ def existing_file(
 ) -> Path | None:
     if value is None:
         return None
-    path = Path(value).expanduser()
+    path = expand_home(value)
     if not os.path.exists(path) or path.is_dir():  # noqa: PTH110 (Path.exists raises in a closed folder)
         raise BadInput(f"{what}: there is no file at {path}. {remedy}")
     return path.absolute()

@@ -18,7 +18,7 @@ from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
-from farm.files import cache_folder
+from farm.files import cache_folder, expand_home
 from farm.helper import python_command
 
 _SBATCH_KEYS = (
@@ -40,7 +40,7 @@ class SlurmQueue:
         self._submitit = import_extra("submitit", "slurm")
         if missing := [tool for tool in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(tool)]:
             raise BadInput(f"There is no {missing[0]} here. Run --launcher slurm on a cluster's login node.")
-        parent = Path(settings.values.get("folder") or cache_folder("slurm")).expanduser().absolute()
+        parent = expand_home(settings.values.get("folder") or cache_folder("slurm")).absolute()
         try:
             parent.mkdir(parents=True, exist_ok=True)
             self.folder = Path(tempfile.mkdtemp(prefix="jobs-", dir=parent))
