@@ -51,7 +51,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def _as_text(file: BinaryIO) -> TextIO:
-    encoding = json.detect_encoding(file.read(4))
+    encoding: str = json.detect_encoding(file.read(4))
     file.seek(0)
     try:
         for _ in codecs.iterdecode(iter(lambda: file.read(_CHUNK), b""), encoding):

@@ -18,7 +18,7 @@ def test_such_a_name_serves_as_any_other(pool, tmp_path, monkeypatch):
     result = pool.evaluate("random", "CartPole-v1", episodes=100, out="~$run")
     assert farm.load("~$run").mean == farm.load(tmp_path / "~$run").mean == result.mean
     with pytest.raises(farm.BadInput, match=r"no file at ~\$key"):
-        farm.Farm(listen="tcp://127.0.0.1:0", key_file="~$key")
+        farm.Farm(key_file="~$key")
     monkeypatch.setenv("FARM_CACHE", "~$cache")
     assert cache_folder("kernels") == tmp_path / "~$cache" / "kernels"
 
