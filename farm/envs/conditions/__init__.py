@@ -15,8 +15,8 @@ import numpy as np
 
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, did_you_mean
-from farm.inputs.literals import parse_literal, require_plain
 from farm.inputs.numbers import real_number
+from farm.inputs.yaml_files import parse_literal, require_plain
 
 Conditions = Mapping[str, Any]
 """Each name's value. One that is drawn for each episode is text, such as `uniform(0,1)`."""

@@ -20,8 +20,8 @@ from farm.policies.names import Label, distinct_names
 from farm.policies.sources import names_a_file
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
-from farm.store.activity import Activity
 from farm.store.folder import RunFolder, is_run_folder
+from farm.store.results import Activity
 from farm.work import FileRef
 
 _FLAGS_FOR_RUNS = ("episodes", "seed", "precision", "failed_return", "imports", "ship")
