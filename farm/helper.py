@@ -1,6 +1,7 @@
 """A child process that runs what the collector must not: torch, SB3 and the user's environment."""
 
 import contextlib
+import math
 import os
 import pickle
 import selectors
@@ -10,36 +11,48 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from typing import IO, Any
 
 from farm.errors import BadInput, FarmError
 from farm.inputs.references import resolve_reference
+from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS, Janitor, run_then_exit
+from farm.process.python import ONE_THREAD, describe_exit, python_command, search_path
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
+_WAIT_SECONDS = 0.1
 
 
 class Helper:
-    """Starts on the first call and serves later ones, so that a hundred checkpoints cost one import."""
+    """Starts on the first call and serves later ones, so that a hundred checkpoints cost one import.
 
-    def __init__(self) -> None:
+    `environment` holds variables to set in the child.
+    """
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment = {"CUDA_VISIBLE_DEVICES": "", **(environment or {})}
         self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._busy = False
 
     def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Any:
         """Call `module:name` in the child. Its `FarmError` is raised here. A crash or hang is `BadInput`."""
         process = self._process or self._start()
         assert process.stdin and process.stdout
         try:
+            self._busy = True
             _send(process.stdin, (search_path(), function, arguments))
-            if timeout and not _readable(process.stdout, timeout):
-                process.kill()
+            if not _await_answer(process, timeout):
+                raise TimeoutError
             succeeded, value = pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError):
-            status = process.wait()
+            self._busy = False
+        except (EOFError, BrokenPipeError, TimeoutError) as error:
+            if isinstance(error, TimeoutError) and process.poll() is None:
+                fate = f"gave no answer in {timeout:g} s"
+            else:
+                fate = describe_exit(process.wait())
             self.close()
             raise BadInput(
-                f"The process that loads policies and environments {describe_exit(status)}. "
+                f"The process that loads policies and environments {fate}. "
                 "Check that they load in plain Python."
             ) from None
         if not succeeded:
@@ -47,13 +60,9 @@ class Helper:
         return value
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-            for pipe in filter(None, (self._process.stdin, self._process.stdout)):
-                with contextlib.suppress(BrokenPipeError):
-                    pipe.close()
-            self._process = None
+        """Returns when the child has closed what it had open, and all that it started has been killed."""
+        self._process = None
+        self._cleanup.close()
 
     def __enter__(self) -> "Helper":
         return self
@@ -62,62 +71,70 @@ class Helper:
         self.close()
 
     def _start(self) -> "subprocess.Popen[bytes]":
+        janitor = self._cleanup.enter_context(contextlib.closing(Janitor()))
+        own = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", **janitor.environment("helper")}
         self._process = subprocess.Popen(
             python_command("farm.helper", "serve"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **ONE_THREAD, "CUDA_VISIBLE_DEVICES": "", "PYGAME_HIDE_SUPPORT_PROMPT": "1"},
+            process_group=0,
+            env={**os.environ, **ONE_THREAD, **own, **self._environment},
         )
+        self._cleanup.callback(self._stop, self._process)
         return self._process
 
-
-def python_command(module: str, function: str) -> list[str]:
-    """Calls a function of this very copy of farm in a new interpreter, installed or not."""
-    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))  # noqa: PTH100, PTH120
-    code = f"import sys; sys.path.append({home!r}); from {module} import {function}; {function}()"
-    return [sys.executable, "-P", "-c", code]
-
-
-def search_path() -> list[str]:
-    """Where a local child looks for the user's modules: where this process does, then the working folder."""
-    here = os.getcwd()  # noqa: PTH109
-    return list(dict.fromkeys([*(entry or here for entry in sys.path), here]))
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    with contextlib.suppress(ValueError):
-        return f"was killed by {signal.Signals(-status).name}"
-    return f"was killed by signal {-status}"
+    def _stop(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin and process.stdout
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.close()
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(RESPONSE_SECONDS if self._busy else CLOSE_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            process.stdout.close()
 
 
 def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # User code may print or read, so the pipes move off the standard descriptors.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    run_then_exit(lambda: _answer_requests(requests, replies))
+
+
+def _answer_requests(requests: IO[bytes], replies: IO[bytes]) -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             sys.path[:], function, arguments = pickle.load(requests)
             reply = _answer(function, arguments)
             sys.stdout.flush()
             _send(replies, reply)
-    os._exit(0)
 
 
 def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)
 
 
-def _readable(pipe: IO[bytes], timeout: float) -> bool:
+def _await_answer(process: "subprocess.Popen[bytes]", timeout: float | None) -> bool:
+    """It counts short waits and reads no clock, so time in which the job was suspended does not count."""
+    assert process.stdout
+    waits = 0
     with selectors.DefaultSelector() as selector:
-        selector.register(pipe, selectors.EVENT_READ)
-        return bool(selector.select(timeout))
+        selector.register(process.stdout, selectors.EVENT_READ)
+        while not selector.select(_WAIT_SECONDS):
+            waits += 1
+            # A simulator that the child forked keeps the pipe open after a crash.
+            if process.poll() is not None or waits * _WAIT_SECONDS >= (timeout or math.inf):
+                return False
+    return True
 
 
 def _answer(function: str, arguments: tuple[Any, ...]) -> tuple[bool, Any]:

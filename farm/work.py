@@ -21,6 +21,8 @@ Columns = dict[str, Column]
 Span = tuple[int, int]
 """The units from one number up to another."""
 T = TypeVar("T")
+RAW_OUTPUTS = "raw outputs"
+"""A digest of all that the device computed. Rows alone can agree while the bits behind them differ."""
 
 
 class FileRef(msgspec.Struct, frozen=True):
@@ -63,6 +65,13 @@ class Task:
     """A worker that does not beat for this long is hung."""
     unstored: tuple[str, ...] = ()
     """Columns that the job sees as they arrive, and that the store does not keep."""
+    uses_gpu: bool | None = None
+    """True if the runner computes on its worker's GPU when there is one: one kind of device then computes all
+    rows. False if it never does: every core then works. None runs on the workers that were asked for."""
+    workers_per_host: int | None = None
+    """At most this many workers of one machine run it. Tasks with the same limit get the same workers."""
+    worker_memory: int = 0
+    """The bytes that a worker needs. A host uses no more workers than fit, and at least one."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -91,8 +100,12 @@ def _check_fields(sent: object, understood: object) -> None:
             _check_fields(*pair)
 
 
-def unwatched_pulse() -> memoryview:
+def unwatched_heartbeat() -> memoryview:
+    """A `Batch.heartbeat` that nobody reads."""
     return memoryview(bytearray(16)).cast("q")
+
+
+unwatched_pulse = unwatched_heartbeat
 
 
 @dataclass(frozen=True)
@@ -102,9 +115,16 @@ class Batch:
     start: int
     stop: int
     inputs: Columns = field(default_factory=dict)
-    pulse: Any = field(default_factory=unwatched_pulse)
-    """Two integers that the supervisor reads, even after a crash. A runner adds to `pulse[0]` to show life.
-    Before code that may crash or hang it sets `pulse[1]` to the unit at hand, or to -1 if unknown."""
+    heartbeat: Any = field(default_factory=unwatched_heartbeat)
+    """Two integers that the supervisor reads, even after a crash. A runner adds to the first to show life.
+    Before code that may crash or hang it sets the second to the unit at hand, or to -1 if unknown."""
+    compares_devices: bool = False
+    """These rows only test whether a CPU and a GPU agree. The runner should add the column `RAW_OUTPUTS`."""
+
+    @property
+    def pulse(self) -> Any:
+        """The first release's name for `heartbeat`."""
+        return self.heartbeat
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,20 @@ from farm.cluster.events import Canary, Event, HostStatus
 from farm.cluster.host.devices import allot
 from farm.cluster.launchers.base import Launcher
 from farm.cluster.launchers.local import LocalLauncher
-from farm.cluster.mailbox import BeginRun, Close, EndRun, Mailbox, Submit
+from farm.cluster.mailbox import BeginRun, Close, EndRun, Mailbox, ReplaceWorkers, Submit
 from farm.cluster.options import ClusterOptions
 from farm.cluster.release import release
 from farm.cluster.scratch import Scratch
 from farm.errors import BadInput, RunStopped
-from farm.helper import search_path
+from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS
+from farm.process.python import search_path
 
 if TYPE_CHECKING:
     from farm.work import Columns, Task
 
 BEAT_SECONDS = 1.0
 _CLOSING_SECONDS = 0.8
+_RUNNERS_CLOSE_SECONDS = CLOSE_SECONDS + RESPONSE_SECONDS
 
 
 class Collector:
@@ -59,14 +61,17 @@ class Collector:
             self._cleanup.close()
             self._mailbox.bell.close()
 
-    def begin_run(self, known_canary: Canary | None = None, check_every_host: bool = False) -> None:
+    def begin_run(
+        self, known_canary: Canary | None = None, check_every_host: bool = False, known_device: str = ""
+    ) -> None:
         """Forgets the previous run's tasks, queued work and late results.
 
-        `check_every_host` runs the canary even where there is nothing to compare it with.
+        `check_every_host` runs the canary even where there is nothing to compare it with. `known_device` is
+        the `DeviceUsed` of the rows that are stored.
         """
         run = next(self._runs)
         self._mailbox.switch_to(run)
-        self._mailbox.request(BeginRun(run, known_canary, check_every_host))
+        self._mailbox.request(BeginRun(run, known_canary, check_every_host, known_device))
 
     def end_run(self) -> None:
         """Abandons what is outstanding. Rows that arrived before this must be polled before it."""
@@ -84,6 +89,12 @@ class Collector:
             check_columns(inputs, stop - start)
         folder = os.getcwd()  # noqa: PTH109
         self._mailbox.request(Submit(task, int(start), int(stop), inputs or None, folder, search_path()))
+
+    def replace_workers(self) -> None:
+        """Returns when every worker that has had a batch has closed its runners and ended, on every host."""
+        done = threading.Event()
+        self._mailbox.request(ReplaceWorkers(done))
+        done.wait(_RUNNERS_CLOSE_SECONDS)
 
     def poll(self, timeout: float | None) -> list[Event]:
         """Returns as soon as there is something. Raises a `FarmError` if the run cannot go on."""
@@ -146,7 +157,9 @@ class Collector:
             launcher.stop()
         deadline = time.monotonic() + _CLOSING_SECONDS
         for launcher in self._launchers:
-            launcher.wait(deadline)
+            # Other machines' supervisors close their runners whether or not this process is still there.
+            launcher.wait(deadline + _RUNNERS_CLOSE_SECONDS if launcher.local else deadline)
             launcher.abort()
+        deadline = time.monotonic() + _CLOSING_SECONDS / 2
         for launcher in self._launchers:
-            launcher.wait(deadline + _CLOSING_SECONDS / 2)
+            launcher.wait(deadline)

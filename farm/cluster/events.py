@@ -66,4 +66,11 @@ class CanaryDiffers:
     difference: str
 
 
-Event = Finished | Notice | HostJoined | CanarySet | CanaryDiffers
+@dataclass(frozen=True)
+class DeviceUsed:
+    """Comes before the first rows that could have used a GPU. Stored, and handed back on resume."""
+
+    device: str
+
+
+Event = Finished | Notice | HostJoined | CanarySet | CanaryDiffers | DeviceUsed

@@ -20,6 +20,7 @@ class BeginRun(NamedTuple):
     run: int
     known_canary: Canary | None
     check_every_host: bool
+    known_device: str
 
 
 class EndRun(NamedTuple):
@@ -42,11 +43,15 @@ class LaunchEnded(NamedTuple):
     expected_back: bool
 
 
+class ReplaceWorkers(NamedTuple):
+    done: threading.Event
+
+
 class Close(NamedTuple):
     pass
 
 
-Request = BeginRun | EndRun | Submit | LaunchEnded | Close
+Request = BeginRun | EndRun | Submit | LaunchEnded | ReplaceWorkers | Close
 
 
 class Mailbox:

@@ -21,6 +21,8 @@ QUIET_BEATS = 5
 """After this many missed heartbeats a host's leases expire."""
 LOST_BEATS = 15
 """After this many, either side gives the other up."""
+CPU, CUDA, SPARE = "cpu", "cuda", "spare"
+"""Kinds of worker. A spare one has a core that a GPU host has left over, and starts when it gets work."""
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
@@ -51,7 +53,7 @@ class Hello(Message):
     name: Label
     key: Annotated[bytes, Meta(min_length=32, max_length=32)]
     devices: Annotated[list[Label], Meta(max_length=4096)]
-    """`cpu` or `cuda`, for each worker."""
+    """The kind of each worker."""
     kind: Annotated[dict[Label, Label], Meta(max_length=100)]
     launch: Label = ""
     """Which of the collector's launchers started it, if any."""
@@ -59,6 +61,10 @@ class Hello(Message):
     process: Label = ""
     """The same each time that one supervisor joins, so that its earlier stay can be ended at once."""
     release: Label = msgspec.field(default_factory=release)
+    memory: Count = 0
+    """The bytes that its workers may take between them."""
+    models: Annotated[list[Label], Meta(max_length=4096)] = []
+    """The model of each worker's GPU. Workers with a GPU come first."""
 
 
 class Welcome(Message):
@@ -114,6 +120,8 @@ class Define(Message):
     stall_seconds: float | None
     folder: str
     search_path: list[str]
+    memory: Count = 0
+    """Each worker's share."""
 
 
 class Setup(Message):
@@ -129,6 +137,7 @@ class Setup(Message):
     folder: str
     search_path: list[str]
     local: bool
+    memory: Count = 0
 
 
 class Preload(Message):
@@ -145,6 +154,7 @@ class Assign(Message):
     stop: Count
     inputs: bytes = b""
     trial: bool = False
+    compares_devices: bool = False
 
 
 class Cancel(Message):
@@ -186,6 +196,19 @@ class Crashed(Message):
     unit: int | None
     """As `Scheduler.crash` takes it."""
     dropped: list[Count]
+    machine_fault: bool = False
+
+
+class Slow(Message):
+    """A worker has long shown no life, and is given longer."""
+
+    text: str
+
+
+class Renew(Message):
+    """Asks a host to replace its workers, and is its answer once the old ones have ended."""
+
+    number: Count
 
 
 class Broken(Message):
@@ -207,7 +230,7 @@ class Leaving(Message):
 AnyMessage = (
     (Hello | Welcome | Refused | Goodbye | Ping | Fetch | Chunk)
     | (Define | Setup | Preload | Assign | Cancel | Mark)
-    | (Heartbeat | Done | Dropped | Crashed | Broken | Leaving)
+    | (Heartbeat | Done | Dropped | Crashed | Slow | Renew | Broken | Leaving)
 )
 
 encode = msgspec.msgpack.Encoder().encode

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from farm.cluster.host.cores import usable_cores
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
 from farm.inputs.numbers import whole_number
+from farm.process.resources import usable_cores
 
 DEFAULT_PORT = 5655
 MOST_WORKERS = 4096
@@ -129,6 +129,10 @@ class ClusterOptions:
     @property
     def local_only(self) -> bool:
         return not (self.hosts or self.listen or self.launcher)
+
+    @property
+    def wants_gpu(self) -> bool:
+        return self.local.wants_gpu or any(host.share.wants_gpu for host in self.hosts)
 
     def describe(self) -> str:
         """For the plan, such as "8 local workers, gpu1 (16 workers) through SSH"."""

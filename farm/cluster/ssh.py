@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm.cluster.host.tether import tether
 from farm.errors import BadInput
-from farm.helper import describe_exit
+from farm.process.cleanup import kill_group_when_closed
+from farm.process.python import describe_exit
 
 _OPTIONS = (
     *("BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "ControlMaster=no", "ClearAllForwardings=no"),
@@ -51,7 +51,7 @@ class SshProcess:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            tether(reader, self._process.pid)
+            kill_group_when_closed(reader, self._process.pid)
         finally:
             os.close(reader)
 

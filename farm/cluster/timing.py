@@ -4,19 +4,18 @@ import contextlib
 import os
 import time
 
-_LONGEST_STEP = 2.0
-
 
 class AwakeClock:
     """Seconds during which this loop ran. Having been suspended is no reason to think that others died."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest_step: float = 2.0) -> None:
+        self._longest_step = longest_step
         self._last = time.monotonic()
         self._now = 0.0
 
     def __call__(self) -> float:
         before, self._last = self._last, time.monotonic()
-        self._now += min(self._last - before, _LONGEST_STEP)
+        self._now += min(self._last - before, self._longest_step)
         return self._now
 
 

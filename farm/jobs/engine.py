@@ -8,7 +8,16 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from farm.cluster.collector import Collector
-from farm.cluster.events import Canary, CanaryDiffers, CanarySet, Event, Finished, HostJoined, Notice
+from farm.cluster.events import (
+    Canary,
+    CanaryDiffers,
+    CanarySet,
+    DeviceUsed,
+    Event,
+    Finished,
+    HostJoined,
+    Notice,
+)
 from farm.cluster.host.kind import describe_differences
 from farm.helper import Helper
 from farm.report.progress import Display, Progress
@@ -18,6 +27,7 @@ from farm.work import Columns, Rows, Task, slice_columns
 
 _COMMIT_SECONDS = 0.25
 _IDLE_COMMIT_SECONDS = 2.0
+_DEVICE_NOTE = "device"
 
 RowWatcher = Callable[[Task, Rows], None]
 
@@ -46,7 +56,9 @@ class Engine:
         self._earlier_kinds = dict(self._activity.host_kinds)
         self._committed = -_IDLE_COMMIT_SECONDS
         self._unsaved = False
-        collector.begin_run(msgspec.convert(self._activity.canary, Canary | None))
+        device = device_used(run)
+        run.results.set_note(_DEVICE_NOTE, device.encode())
+        collector.begin_run(msgspec.convert(self._activity.canary, Canary | None), known_device=device)
 
     def request(self, task: Task, start: int, stop: int, inputs: Columns | None = None) -> Request:
         """Have these units computed, unless they are stored.
@@ -76,6 +88,10 @@ class Engine:
         """Until every request is stored. `watch` sees each new batch, and may raise to stop the run."""
         for _ in self.completed(watch):
             pass
+
+    def replace_workers(self) -> None:
+        """Returns when every worker has closed its simulators. Later requests run in new processes."""
+        self._collector.replace_workers()
 
     def warn(self, text: str) -> None:
         self._display.warn(text)
@@ -131,6 +147,8 @@ class Engine:
             (self._display.warn if event.warning else self._display.say)(event.text)
         elif isinstance(event, HostJoined):
             self._register(event.name, event.kind)
+        elif isinstance(event, DeviceUsed):
+            self.run.results.set_note(_DEVICE_NOTE, event.device.encode())
         elif isinstance(event, CanarySet):
             self._adopt(event.canary)
         elif isinstance(event, CanaryDiffers):
@@ -170,3 +188,15 @@ class Engine:
     def _caution(self, text: str) -> None:
         self._activity.caution(text)
         self._display.warn(text)
+
+
+def device_used(run: RunFolder) -> str:
+    """`cpu` or `cuda`: what computed the stored rows that could use a GPU. Empty if there are none."""
+    noted = run.results.note(_DEVICE_NOTE)
+    if noted is not None:
+        return noted.decode()
+    # The first release noted only what each host had.
+    kinds = Activity.load(run.results).host_kinds.values()
+    if not kinds:
+        return ""
+    return "cuda" if any("gpu" in kind for kind in kinds) else "cpu"

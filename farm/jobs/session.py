@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from farm.cluster.collector import Collector
+from farm.cluster.host.devices import first_gpu_environment
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, FarmError
 from farm.helper import Helper
@@ -22,7 +23,8 @@ from farm.store.folder import Manifest, RunFolder
 
 class Session:
     def __init__(self, options: ClusterOptions, display: Display, preload: Sequence[str] = ()) -> None:
-        self.helper = Helper()
+        # A module may touch the GPU as it is imported, but what the helper computes stays on the CPU.
+        self.helper = Helper(first_gpu_environment(options.local) | {"FARM_DEVICE": "cpu"})
         self.planner = Planner(self.helper)
         self.display = display
         self.began = time.monotonic()

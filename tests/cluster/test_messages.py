@@ -40,6 +40,8 @@ SAMPLES = [
     wire.Dropped([1]),
     wire.Crashed("died", 1, -1, [2]),
     wire.Broken(1, "raised", False),
+    wire.Slow("has been starting for 60 s"),
+    wire.Renew(1),
     wire.Leaving(),
 ]
 ODD_VALUES = [None, True, -1, 2**64 - 1, 0.5, float("nan"), float("inf"), "", "|O8", "<f3", b"", [], [[]], {}]

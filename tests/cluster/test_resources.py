@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from farm.cluster.host import cores
 from farm.cluster.host.cache import FileCache
 from farm.cluster.host.devices import allot
 from farm.cluster.options import Share
 from farm.errors import BadInput
+from farm.process import resources as cores
 from tests.cluster.watching import survey
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins processes")

@@ -1,4 +1,4 @@
-"""Checks that every host gets the first host's rows for a task's first few units."""
+"""Checks that every host, and each kind of device, gets the same rows for a task's first few units."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,11 +8,13 @@ import numpy as np
 
 from farm.cluster.columns import pack_rows
 from farm.cluster.events import Canary
+from farm.cluster.head.placement import Placement
 from farm.cluster.head.roster import Session
 from farm.cluster.host.kind import describe_differences
+from farm.cluster.messages import CPU
 from farm.cluster.scheduler.core import Scheduler
-from farm.cluster.scheduler.state import Slot, Work
-from farm.work import Rows, Task
+from farm.cluster.scheduler.state import Order, Slot, Work
+from farm.work import RAW_OUTPUTS, Rows, Task
 
 
 @dataclass
@@ -24,6 +26,8 @@ class _Check:
 
 
 class Canaries:
+    """Holds each host to the first host's rows, for one task."""
+
     def __init__(
         self, scheduler: Scheduler, task: Task, work: Work, known: Canary | None, always: bool
     ) -> None:
@@ -31,7 +35,7 @@ class Canaries:
         self.task = task
         self.reference = known if known and known.task == task.name else None
         self._scheduler, self._work = scheduler, work
-        self._units = self.reference.units if self.reference else -(-task.canary // task.grain) * task.grain
+        self._units = self.reference.units if self.reference else _canary_units(task)
         self._checks: dict[Session, _Check] = {}
         self._passed: set[Session] = set()
 
@@ -39,7 +43,12 @@ class Canaries:
         """The first host cannot disagree with itself, so it need not wait."""
         check = self._checks.get(session)
         skipped = self.reference is not None and not self.reference.digests and not self._always
-        return skipped or session in self._passed or bool(check and check.sets_reference)
+        if skipped or not self.serves(session):
+            return True
+        return session in self._passed or bool(check and check.sets_reference)
+
+    def serves(self, session: Session) -> bool:
+        return any(map(self._work.allows, session.host.slots))
 
     def begin(self, session: Session, may_be_first: bool) -> None:
         if self.clears(session):
@@ -50,13 +59,15 @@ class Canaries:
         if session in self._checks and not first:
             return
         # One worker for each kind of device. The first host runs twice, to see whether it agrees with itself.
-        devices, slots = session.hello.devices, session.host.slots
-        chosen = [slots[devices.index(device)] for device in dict.fromkeys(devices)]
+        alike: dict[str, list[Slot]] = {}
+        for slot in filter(self._work.allows, session.host.slots):
+            device = CPU if self.task.uses_gpu is False else session.model_of(slot)
+            alike.setdefault(device, []).append(slot)
+        chosen = [slots[0] for slots in alike.values()]
         if first:
-            chosen.insert(1, slots[1] if devices[1:2] == devices[:1] else slots[0])
-        self._checks[session] = _Check(
-            {self._probe(slot): devices[slot.index] for slot in chosen}, sets_reference=first
-        )
+            chosen.insert(1, next(iter(alike.values()))[:2][-1])
+        devices = {self._probe(slot): session.model_of(slot) for slot in chosen}
+        self._checks[session] = _Check(devices, sets_reference=first)
 
     def forget(self, session: Session) -> None:
         self._checks.pop(session, None)
@@ -85,6 +96,92 @@ class Canaries:
 
     def _probe(self, slot: Slot) -> int:
         return self._scheduler.probe(self._work, self._units, slot).id
+
+
+class DeviceChecks:
+    """Lets workers of the other kind of device into each task for which they give the very same bits.
+
+    A host is tried on one task at a time, and on no more once it has differed.
+    """
+
+    def __init__(self, scheduler: Scheduler, placement: Placement) -> None:
+        self._scheduler = scheduler
+        self._placement = placement
+        self._tasks: dict[Work, Task] = {}
+        self._references: dict[Work, Order] = {}
+        self._trials: dict[Session, Order] = {}
+        self._digests: dict[Order, dict[str, str] | None] = {}
+        self._matched: set[tuple[Work, Session]] = set()
+        self._differed: set[Session] = set()
+
+    def __contains__(self, order: Order) -> bool:
+        return order in self._digests
+
+    def add(self, work: Work, task: Task) -> None:
+        # A second worker must not open a simulator of which the machine may have only so many.
+        if task.uses_gpu and task.canary and task.workers_per_host is None:
+            self._tasks[work] = task
+
+    def take(self, order: Order, rows: Rows | None) -> None:
+        """`rows` is None if the batch raised an error."""
+        self._digests[order] = _digest(rows) if rows else {}
+        self._scheduler.withdraw(order)
+
+    def advance(self, hosts: list[Session]) -> list[tuple[Session, bool]]:
+        """Starts the checks that are due. Returns the hosts whose check has ended, and whether it matched."""
+        ended = []
+        for session in hosts if self._tasks else ():
+            slots = self._placement.other_kind(session)
+            if session in self._differed or not slots:
+                continue
+            if (matched := self._conclude(session)) is not None:
+                ended.append((session, matched))
+            if matched is not False:
+                self._begin(session, slots[0], hosts)
+        return ended
+
+    def _conclude(self, session: Session) -> bool | None:
+        trial = self._trials.get(session)
+        if trial is None:
+            return None
+        found = self._digests[trial]
+        wanted = self._digests[self._references[trial.work]]
+        if found is None or wanted is None:
+            return None
+        del self._trials[session]
+        if RAW_OUTPUTS in wanted and found == wanted:
+            self._matched.add((trial.work, session))
+            self._placement.admit(trial.work, session)
+            return True
+        self._differed.add(session)
+        return False
+
+    def _begin(self, session: Session, slot: Slot, hosts: list[Session]) -> None:
+        trial = self._trials.get(session)
+        due = (work for work in self._tasks if work.queue and (work, session) not in self._matched)
+        work = trial.work if trial else next(due, None)
+        if work is None:
+            return
+        if self._is_lacking(self._references.get(work)):
+            own = (slot for host in hosts for slot in self._placement.own_kind(host))
+            if (reference := next(filter(work.allows, own), None)) is None:
+                return
+            self._references[work] = self._probe(work, reference)
+        if self._is_lacking(trial):
+            self._trials[session] = self._probe(work, slot)
+
+    def _is_lacking(self, order: Order | None) -> bool:
+        """It was never given out, or its worker has gone."""
+        return order is None or (self._digests[order] is None and order.id not in self._scheduler.orders)
+
+    def _probe(self, work: Work, slot: Slot) -> Order:
+        order = self._scheduler.probe(work, _canary_units(self._tasks[work]), slot)
+        self._digests[order] = None
+        return order
+
+
+def _canary_units(task: Task) -> int:
+    return -(-task.canary // task.grain) * task.grain
 
 
 def _digest(rows: Rows) -> dict[str, str]:

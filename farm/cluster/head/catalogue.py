@@ -43,17 +43,17 @@ class Catalogue:
             self._paths |= {file.sha256: file.path for file in (*task.files.values(), *task.shipped.values())}
         return entry
 
-    def send(self, session: Session, lease: Lease) -> None:
+    def send(self, session: Session, lease: Lease, compares_devices: bool) -> None:
         entry = self.by_work[lease.order.work]
         if entry.number not in session.defined:
-            session.lane.send(self._define(entry, session.local))
+            session.lane.send(self._define(entry, session))
         session.defined[entry.number] = None
         session.defined.move_to_end(entry.number)
         if len(session.defined) > wire.TASKS_KEPT:
             session.defined.popitem(last=False)
         session.last_lease = lease.id
         where = (lease.id, lease.order.id, entry.number, lease.slot.index, lease.start, lease.stop)
-        session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.trial))
+        session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.trial, compares_devices))
 
     def read(self, fetch: wire.Fetch) -> wire.Chunk:
         data = None
@@ -64,13 +64,15 @@ class Catalogue:
                 data = file.read(wire.CHUNK_BYTES)
         return wire.Chunk(fetch.sha256, fetch.offset, data)
 
-    def _define(self, entry: Entry, local: bool) -> wire.Define:
+    def _define(self, entry: Entry, session: Session) -> wire.Define:
         task = entry.task
+        workers = sum(map(entry.work.allows, session.host.slots))
         return wire.Define(
             *(self._run, entry.number, task.fingerprint, task.entry, task.payload),
             *(_files(task.files), _files(task.shipped), list(task.packages), task.stall_seconds),
-            folder=entry.first.folder if local else "",
-            search_path=entry.first.search_path if local else [],
+            folder=entry.first.folder if session.local else "",
+            search_path=entry.first.search_path if session.local else [],
+            memory=session.hello.memory // max(1, workers),
         )
 
     def _pack_inputs(self, lease: Lease) -> bytes:

@@ -1,6 +1,7 @@
 """The loop on the collector's thread: it reads the sockets, keeps time and sends the scheduler's commands."""
 
 import itertools
+import threading
 import traceback
 
 from farm.cluster import messages as wire
@@ -8,7 +9,16 @@ from farm.cluster.head.door import Door
 from farm.cluster.head.roster import Roster, Session
 from farm.cluster.head.run import Run
 from farm.cluster.launchers.base import Launcher
-from farm.cluster.mailbox import BeginRun, Close, EndRun, LaunchEnded, Mailbox, Request, Submit
+from farm.cluster.mailbox import (
+    BeginRun,
+    Close,
+    EndRun,
+    LaunchEnded,
+    Mailbox,
+    ReplaceWorkers,
+    Request,
+    Submit,
+)
 from farm.cluster.options import ClusterOptions, counted
 from farm.cluster.scheduler.core import RESCUE_SECONDS, Scheduler
 from farm.cluster.scheduler.state import Revoke
@@ -39,6 +49,8 @@ class Hub:
         self._now = self._next_tick = 0.0
         self._run: Run | None = None
         self._closing = False
+        self._renewals = itertools.count()
+        self._renewed = threading.Event()
         self._publish()
 
     def serve(self) -> None:
@@ -98,6 +110,13 @@ class Hub:
                 self._end_run()
             case LaunchEnded():
                 self._launch_ended(request)
+            case ReplaceWorkers(done):
+                self._renewed = done
+                number = next(self._renewals)
+                for session in self._roster.present:
+                    session.renewals = {number}
+                    session.lane.send(wire.Renew(number))
+                self._note_renewal()
             case Close():
                 self._closing = True
 
@@ -110,8 +129,7 @@ class Hub:
                 record.expected, record.absence = True, "starting"
         parts = (self._gate, self._mailbox, self._scheduler, self._roster, self._task_numbers)
         self._run = Run(begin, self._options, *parts)
-        for session in self._roster.present:
-            self._run.arrive(session)
+        self._run.arrive(*self._roster.present)
         self._publish()
 
     def _end_run(self) -> None:
@@ -130,7 +148,7 @@ class Hub:
         news = record.note(ended.reason)
         if self._run:
             self._run.review()
-            self._run.check_prospects(self._now)
+            self._run.check_availability(self._now)
         if ended.had_joined:
             self._mailbox.notify(f"Lost {ended.name}, and starting it again: {ended.reason}", warning=True)
         elif news and not (self._run and self._run.stopped):
@@ -165,6 +183,11 @@ class Hub:
                 scheduler.release(host, leases, now)
             case wire.Crashed():
                 self._take_crash(session, message)
+            case wire.Slow(text):
+                self._mailbox.notify(f"A worker on {session.name} {text}.")
+            case wire.Renew(number):
+                session.renewals.discard(number)
+                self._note_renewal()
             case wire.Leaving():
                 self._drop(session, "left", "")
             case _:
@@ -172,10 +195,18 @@ class Hub:
 
     def _take_crash(self, session: Session, crash: wire.Crashed) -> None:
         self._scheduler.release(session.host, crash.dropped, self._now)
-        if crash.lease is not None:
-            self._scheduler.crash(session.host, crash.lease, crash.unit, crash.reason, self._now)
         if crash.reason and session.record.note(f"a worker {crash.reason}"):
             self._mailbox.notify(f"A worker on {session.name} {crash.reason}, and is replaced.", warning=True)
+        if crash.lease is None:
+            return
+        if crash.machine_fault and self._run:
+            self._run.take_fault(session, crash.lease, crash.reason, self._now)
+        else:
+            self._scheduler.crash(session.host, crash.lease, crash.unit, crash.reason, self._now)
+
+    def _note_renewal(self) -> None:
+        if not any(session.renewals and session.host.reachable for session in self._roster.present):
+            self._renewed.set()
 
     def _hear(self, session: Session) -> None:
         session.heard_at = self._now
@@ -224,7 +255,8 @@ class Hub:
                 session.lane.send(wire.Mark(session.last_lease))
             self._check_silence(session, (self._now - session.heard_at) / self._beat_seconds)
         if self._run:
-            self._run.check_prospects(self._now)
+            self._run.check_availability(self._now)
+        self._note_renewal()
         self._dispatch()
         self._publish()
 

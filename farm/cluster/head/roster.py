@@ -1,12 +1,14 @@
 """The hosts that have joined or are expected to, and what is known of each."""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from farm.cluster import messages as wire
 from farm.cluster.events import HostStatus
 from farm.cluster.launchers.base import Launcher
-from farm.cluster.scheduler.state import Host
+from farm.cluster.options import LOCAL
+from farm.cluster.scheduler.state import Host, Slot
 from farm.cluster.transport.sockets import Channel
 
 _TROUBLES_KEPT = 5
@@ -66,6 +68,8 @@ class Session:
     """All three of its connections have carried a message, and it has a record and a host."""
     barred: bool = False
     last_lease: int = 0
+    renewals: set[int] = field(default_factory=set)
+    """The `Renew` that it has yet to answer."""
     defined: OrderedDict[int, None] = field(default_factory=OrderedDict)
 
     @property
@@ -75,6 +79,11 @@ class Session:
     @property
     def local(self) -> bool:
         return bool(self.launcher and self.launcher.local)
+
+    def model_of(self, slot: Slot) -> str:
+        """The model of that worker's GPU, or `cpu`."""
+        models = self.hello.models
+        return models[slot.index] if slot.index < len(models) else wire.CPU
 
     @property
     def state(self) -> str:
@@ -97,6 +106,14 @@ class Roster:
     @property
     def present(self) -> list[Session]:
         return list(self.by_host.values())
+
+    def first_host(self, serves: Callable[[Session], bool] = lambda session: True) -> Session | None:
+        """The host that others are held to: the collector's own if it can be, so that no race decides."""
+        local = self.records.get(LOCAL)
+        if local and local.expected and not local.session:
+            return None
+        usable = [session for session in self.present if session.host.slots and not session.barred]
+        return min(filter(serves, usable), key=lambda session: not session.local, default=None)
 
     def statuses(self, now: float) -> list[HostStatus]:
         return [record.status(now) for record in self.records.values()]

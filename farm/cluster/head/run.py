@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from farm.cluster import messages as wire
 from farm.cluster.columns import count_bytes, trim_rows, unpack_rows
-from farm.cluster.events import Canary, CanaryDiffers, CanarySet, Event, Finished, HostJoined
-from farm.cluster.head.canaries import Canaries
+from farm.cluster.events import Canary, CanaryDiffers, CanarySet, DeviceUsed, Event, Finished, HostJoined
+from farm.cluster.head.canaries import Canaries, DeviceChecks
 from farm.cluster.head.catalogue import Catalogue
-from farm.cluster.head.prospects import Refusal, assess, wants_gpu
+from farm.cluster.head.placement import MOST_FAULTS, Placement
+from farm.cluster.head.prospects import Refusal, assess_availability
 from farm.cluster.head.roster import Roster, Session
 from farm.cluster.mailbox import BeginRun, Mailbox, Submit
 from farm.cluster.options import ClusterOptions
@@ -36,62 +37,82 @@ class Run:
         numbers: Iterator[int],
     ) -> None:
         self.catalogue = Catalogue(begin.run, numbers)
-        self._number, self._known_canary, self._check_every_host = begin
+        self._number, self._known_canary, self._check_every_host, known_device = begin
         self._options, self._gate, self._mailbox = options, gate, mailbox
         self._scheduler, self._roster = scheduler, roster
-        self._canaries: Canaries | None = None
+        self._placement = Placement(scheduler, roster, options.wants_gpu, known_device)
+        self._device_checks = DeviceChecks(scheduler, self._placement)
+        self._device_announced = False
+        self._canaries: dict[bool, Canaries] = {}
+        """For the first task that can use a GPU, and the first that cannot, since their hosts may differ."""
         self._refusals: dict[str, Refusal] = {}
         self._errors: Counter[Session] = Counter()
         self._announced: set[str] = set()
-        self._needs_gpu = wants_gpu(options)
         self._remind_at: float | None = None
         self._now = 0.0
         self.stopped = False
+        self.needs_gpu: bool | None = None
+        """Whether any task so far computes on a GPU. None before the first."""
 
     def submit(self, submit: Submit) -> None:
         if self.stopped:
             return
         task, start, stop, inputs = submit[:4]
         work = self.catalogue.enter(submit).work
-        comparing = self._known_canary or self._check_every_host or not self._options.local_only
-        if comparing and task.canary and not inputs and not self._canaries:
-            self._canaries = Canaries(self._scheduler, task, work, self._known_canary, self._check_every_host)
+        self._placement.add(work, task)
+        on_gpu = task.uses_gpu is not False and self._placement.device == wire.CUDA
+        self.needs_gpu = self.needs_gpu or on_gpu
+        comparing = self._known_canary or self._check_every_host or on_gpu or not self._options.local_only
+        if comparing and task.canary and not inputs and bool(task.uses_gpu) not in self._canaries:
+            canaries = Canaries(self._scheduler, task, work, self._known_canary, self._check_every_host)
+            self._canaries[bool(task.uses_gpu)] = canaries
             self.review()
         if start < stop:
             input_bytes = count_bytes(inputs) / (stop - start) if inputs else 0.0
             order = self._scheduler.submit(work, start, stop, input_bytes)
             if inputs:
                 self.catalogue.inputs[order.id] = submit
+            elif task.uses_gpu:
+                self._device_checks.add(work, task)
+                self._compare_devices()
 
-    def arrive(self, session: Session) -> None:
-        if session.host.slots and session.name not in self._announced:
-            self._announced.add(session.name)
-            self._post(HostJoined(session.name, session.hello.kind))
-        self._refusals.pop(session.name, None)
-        had_none, self._needs_gpu = self._needs_gpu, self._needs_gpu and "cuda" not in session.hello.devices
-        self.review(None if had_none or session.local else [session])
+    def arrive(self, *sessions: Session) -> None:
+        for session in sessions:
+            if session.host.slots and session.name not in self._announced:
+                self._announced.add(session.name)
+                self._post(HostJoined(session.name, session.hello.kind))
+            self._refusals.pop(session.name, None)
+        self.review()
 
     def depart(self, session: Session) -> None:
         self._errors.pop(session, None)
-        if self._canaries:
-            self._canaries.forget(session)
-            self.review()
+        for canaries in self._canaries.values():
+            canaries.forget(session)
+        self.review()
 
-    def review(self, sessions: list[Session] | None = None) -> None:
+    def review(self) -> None:
         """Starts the canaries that are due, and gives or withholds each host's share of the work."""
-        canaries = self._canaries
-        for session in self._roster.present if sessions is None else sessions:
-            usable = bool(session.host.slots) and not (session.barred or self._needs_gpu or self.stopped)
-            if usable and canaries:
-                canaries.begin(session, session.local or not self._local_may_serve())
-            self._scheduler.trust(session.host, usable and (not canaries or canaries.clears(session)))
+        self._placement.refresh()
+        usable = self._usable_hosts()
+        for canaries in self._canaries.values():
+            first = self._roster.first_host(canaries.serves)
+            for session in usable:
+                canaries.begin(session, session is first)
+        for session in usable:
+            cleared = all(canaries.clears(session) for canaries in self._canaries.values())
+            if cleared != session.host.trusted:
+                self._scheduler.trust(session.host, cleared)
+        self._compare_devices()
 
     def take_rows(self, session: Session, done: wire.Done, now: float) -> None:
         order = self._scheduler.orders.get(done.order)
         if order is None or not (session.host.trusted or order.only):
             self._scheduler.release(session.host, [done.lease], now)
             return
-        rows = _read_rows(done, order, self._scheduler.lease(session.host, done.lease))
+        lease = self._scheduler.lease(session.host, done.lease)
+        rows = _read_rows(done, order, lease)
+        if lease:
+            self._placement.note_success(lease.slot)
         self._scheduler.measure(session.host, done.lease, done.seconds, done.build_seconds, len(done.rows))
         for span in self._scheduler.finish(session.host, done.lease, order.id, (done.start, done.stop), now):
             self._deliver(session, order, trim_rows(rows, *span), len(done.rows))
@@ -102,6 +123,10 @@ class Run:
         session.defined.clear()
         if lease is None or lease.cancelled:
             return
+        if lease.order in self._device_checks:
+            self._device_checks.take(lease.order, None)
+            self._compare_devices()
+            return
         self._errors[session] += 1
         if broken.changed_file:
             self._stop(BadInput(broken.reason))
@@ -110,11 +135,26 @@ class Run:
         else:
             session.record.note(f"a batch raised {_last_line(broken.reason)}")
 
+    def take_fault(self, session: Session, number: int, reason: str, now: float) -> None:
+        """The machine failed the worker that held this lease."""
+        lease = self._scheduler.lease(session.host, number)
+        self._scheduler.fault(session.host, number, now)
+        if lease is None or not self._placement.note_fault(lease.slot):
+            return
+        for order in list(self._scheduler.orders.values()):
+            if order.only is lease.slot:
+                self._scheduler.withdraw(order)
+        self.depart(session)
+        self.check_availability(now)
+        if not self.stopped:
+            text = f"A worker on {session.name} is left out, since {MOST_FAULTS} in a row {reason}."
+            self._mailbox.notify(text, warning=True)
+
     def carry_out(self, command: Command) -> None:
         sessions = self._roster.by_host
         match command:
             case Grant(lease) if lease.slot.host in sessions:
-                self.catalogue.send(sessions[lease.slot.host], lease)
+                self.catalogue.send(sessions[lease.slot.host], lease, lease.order in self._device_checks)
             case GiveUp((order, start, stop), host, reason) if host in sessions:
                 text = f"Run alone, this ended {STRIKES} new workers in a row. The last {reason}."
                 failed = Rows(start, stop, {}, dict.fromkeys(range(start, stop), text))
@@ -129,12 +169,13 @@ class Run:
                 text += " Try the policy and the environment in plain Python there."
                 self._refuse(sessions[host], Refusal(text, particular=at_start))
 
-    def check_prospects(self, now: float) -> None:
+    def check_availability(self, now: float) -> None:
         self._now = now
         listening = self._gate.address if self._options.listen else None
+        works = {order.work for order in self._scheduler.orders.values()}
         outlook = None
-        if self._scheduler.orders:
-            outlook = assess(self._roster, listening, self._refusals, self._needs_gpu)
+        if shortage := self._placement.shortage(works):
+            outlook = assess_availability(self._roster, listening, self._refusals, shortage)
         if isinstance(outlook, FarmError):
             self._stop(outlook)
         elif outlook is None:
@@ -148,15 +189,36 @@ class Run:
     def _deliver(self, session: Session, order: Order, rows: Rows, size: int) -> None:
         if not order.missing:
             self.catalogue.inputs.pop(order.id, None)
+        task = self.catalogue.by_work[order.work].task
         if order.only is None:
+            if task.uses_gpu and not self._device_announced:
+                self._device_announced = True
+                self._post(DeviceUsed(self._placement.device))
             session.record.units += rows.stop - rows.start
-            self._post(Finished(self.catalogue.by_work[order.work].task, rows, session.name), size)
-        elif self._canaries:
-            self._canaries.take(session, order.id, rows, self._announce_canary)
-            self._judge(self._canaries)
+            self._post(Finished(task, rows, session.name), size)
+        elif order in self._device_checks:
+            self._device_checks.take(order, rows)
+            self._compare_devices()
+        elif canaries := self._canaries.get(bool(task.uses_gpu)):
+            canaries.take(session, order.id, rows, self._announce_canary)
+            self._judge(canaries)
+
+    def _compare_devices(self) -> None:
+        device = self._placement.device
+        other = wire.CPU if device == wire.CUDA else wire.CUDA
+        ended = self._device_checks.advance(self._usable_hosts())
+        for session in (session for session, matched in ended if not matched):
+            self._mailbox.notify(
+                f"The {other} workers on {session.name} are left out of what runs on {device}: "
+                "a canary did not show that they give the same bits."
+            )
+        if ended:
+            self.review()
 
     def _announce_canary(self, canary: Canary) -> None:
-        self._post(CanarySet(canary))
+        # A run stores one canary.
+        if canary.task == next(iter(self._canaries.values())).task.name:
+            self._post(CanarySet(canary))
         if not canary.digests:
             text = f"{canary.task} gave two results for the same seeds, so hosts are not compared."
             self._mailbox.notify(text, warning=True)
@@ -169,15 +231,12 @@ class Run:
             elif difference:
                 session.record.note(difference)
                 self._post(CanaryDiffers(session.name, difference))
-            self.review([session])
+            self.review()
 
-    def _local_may_serve(self) -> bool:
-        """The collector's own machine sets the canary if it can, so that no race decides who differs."""
-        for record in self._roster.records.values():
-            if record.launcher and record.launcher.local:
-                session = record.session
-                return bool(session.host.slots) and not session.barred if session else record.expected
-        return False
+    def _usable_hosts(self) -> list[Session]:
+        if self.stopped:
+            return []
+        return [session for session in self._roster.present if session.host.slots and not session.barred]
 
     def _refuse(self, session: Session, refusal: Refusal) -> None:
         if session.barred or self.stopped:
@@ -189,7 +248,7 @@ class Run:
         self._gate.control.send(wire.Refused(refusal.reason), session.route)
         self._scheduler.dismiss(session.host)
         self.depart(session)
-        self.check_prospects(self._now)
+        self.check_availability(self._now)
         if not self.stopped:
             # If every host fails alike, the whole error is shown once, when the run stops.
             brief = repeated or not refusal.particular

@@ -1,70 +1,124 @@
 """Dealing a host's workers over its GPUs."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from farm.cluster.host.cores import usable_cores
+from farm.cluster.messages import CPU, CUDA, SPARE
 from farm.cluster.options import Share, counted
+from farm.process.resources import usable_cores
+
+_GPU_LINE = re.compile(r"GPU (\d+): (.*) \(UUID: (\S+)\)")
+_MIG_LINE = re.compile(r"\s+MIG (\S+) +Device +\d+: \(UUID: (\S+)\)")
+_NO_DEVICES_STATUS = 6
+
+
+class Gpu(NamedTuple):
+    """A whole GPU, or a MIG slice of one."""
+
+    name: str
+    """As CUDA_VISIBLE_DEVICES gives it."""
+    model: str = "unknown model"
+    number: str = ""
+    uuid: str = ""
 
 
 @dataclass(frozen=True)
 class Allotment:
+    """A host's workers."""
+
     gpus: tuple[str | None, ...]
-    """For each worker, its GPU as CUDA_VISIBLE_DEVICES names it."""
-    gpu_models: str = ""
+    """For each worker that was asked for, the name of its GPU."""
+    models: tuple[str, ...] = ()
+    """For each worker that has a GPU. Those come first."""
+    spares: int = 0
+    """Cores that are left over, for tasks that use no GPU."""
     trouble: str = ""
 
     @property
     def devices(self) -> list[str]:
-        return ["cpu" if gpu is None else "cuda" for gpu in self.gpus]
+        return [CPU if gpu is None else CUDA for gpu in self.gpus] + [SPARE] * self.spares
 
     def environments(self) -> list[dict[str, str]]:
         # nvidia-smi numbers GPUs by bus, and CUDA by speed. Numbers that we were given keep their meaning.
         order = {} if "CUDA_VISIBLE_DEVICES" in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         return [
-            {"FARM_DEVICE": device, "CUDA_VISIBLE_DEVICES": gpu or "", **order}
-            for device, gpu in zip(self.devices, self.gpus, strict=True)
+            {"FARM_DEVICE": CUDA if gpu else CPU, "CUDA_VISIBLE_DEVICES": gpu or "", **order}
+            for gpu in (*self.gpus, *[None] * self.spares)
         ]
 
 
 def allot(share: Share) -> Allotment:
+    """What this machine can give of that share."""
     if not share.wants_gpu:
         return Allotment((None,) * (usable_cores() if share.workers is None else share.workers))
-    installed = _installed_gpus()
-    granted = _granted_gpus(list(installed))
+    granted = _granted_gpus(_installed_gpus())
     places = [int(place) for place in share.device.partition(":")[2].split(",") if place]
-    if not granted or max(places, default=0) >= len(granted):
+    dealt: list[Gpu] = []
+    trouble = ""
+    if max(places, default=0) < len(granted):
+        dealt = ([granted[place] for place in places] or granted) * share.workers_per_gpu
+        dealt = dealt[: share.workers]
+    else:
         found = counted(len(granted), "GPU") + ", numbered from 0" if granted else "no GPU"
         limit = os.environ.get("CUDA_VISIBLE_DEVICES")
         source = "nvidia-smi shows" if limit is None else f"CUDA_VISIBLE_DEVICES={limit!r} grants"
         trouble = f"{share.device} was asked for, but {source} {found}"
-        return Allotment((None,) * (share.workers or 0), trouble=trouble)
-    chosen = [granted[place] for place in places] or granted
-    dealt: list[str | None] = [*chosen] * share.workers_per_gpu
-    workers = len(dealt) if share.workers is None else share.workers
-    models = sorted({installed[gpu] for gpu in chosen if gpu in installed} or set(installed.values()))
-    return Allotment(tuple((dealt + [None] * workers)[:workers]), ", ".join(models) or "unknown model")
+    names = tuple(gpu.name for gpu in dealt)
+    models = tuple(gpu.model for gpu in dealt)
+    if share.workers is None:
+        return Allotment(names, models, max(0, usable_cores() - len(dealt)), trouble)
+    return Allotment(names + (None,) * (share.workers - len(dealt)), models, 0, trouble)
 
 
-def _granted_gpus(installed: list[str]) -> list[str]:
+def first_gpu_environment(share: Share) -> dict[str, str]:
+    """The variables that give a process this machine's first GPU of that share. Empty if it has none."""
+    allotment = allot(Share(1, share.device))
+    return allotment.environments()[0] if allotment.models else {}
+
+
+def _granted_gpus(installed: list[Gpu] | None) -> list[Gpu]:
+    """Reads CUDA_VISIBLE_DEVICES as CUDA does: up to the first entry that names no GPU, such as -1."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
-        return installed
-    granted = []
-    for name in map(str.strip, listed.split(",")):
-        # CUDA, too, stops at the first entry that names no GPU, such as -1.
-        if not (name.isdigit() or name.startswith(("GPU-", "MIG-"))):
+        return installed or []
+    names = [name.strip() for name in listed.split(",")]
+    granted: list[Gpu] = []
+    for place, name in enumerate(names):
+        if name in names[:place]:
+            return []
+        if name.startswith(("GPU-", "MIG-")):
+            granted += [gpu for gpu in installed or () if gpu.uuid.startswith(name)] or [Gpu(name)]
+        elif name.isdecimal() and installed is None:
+            granted.append(Gpu(name))
+        elif found := [gpu for gpu in installed or () if gpu.number == name]:
+            granted += found
+        else:
             break
-        granted.append(name)
     return granted
 
 
-def _installed_gpus() -> dict[str, str]:
-    """Each GPU's model by its number, found without initialising CUDA."""
+def _installed_gpus() -> list[Gpu] | None:
+    """Found without initialising CUDA. None if nvidia-smi cannot tell."""
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30, check=True)
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.SubprocessError):
-        return {}
-    lines = (line.removeprefix("GPU ") for line in listing.stdout.splitlines() if line.startswith("GPU "))
-    return {line.partition(":")[0]: line.partition(": ")[2].partition(" (UUID")[0] for line in lines}
+        return None
+    whole: list[Gpu] = []
+    slices: dict[Gpu, list[Gpu]] = {}
+    # With one GPU lost it still lists the others, and exits with an error.
+    for line in listing.stdout.splitlines():
+        if found := _GPU_LINE.match(line):
+            whole.append(Gpu(found[1], found[2], found[1], found[3]))
+        elif whole and (found := _MIG_LINE.match(line)):
+            parent = whole[-1]
+            part = Gpu(found[2], f"{parent.model} MIG {found[1]}", parent.number, found[2])
+            slices.setdefault(parent, []).append(part)
+    if not whole and listing.returncode not in (0, _NO_DEVICES_STATUS):
+        return None
+    if slices or listing.returncode:
+        # CUDA's numbers are then not those of nvidia-smi.
+        return [part for gpu in whole for part in slices.get(gpu, [gpu._replace(name=gpu.uuid)])]
+    return whole

@@ -16,11 +16,12 @@ from farm.cluster.host.supervisor import Ending, Supervisor
 from farm.cluster.host.supplies import Supplies
 from farm.cluster.keys import fingerprint
 from farm.cluster.options import counted
-from farm.cluster.release import release, release_on_disk
+from farm.cluster.release import release, source_has_changed
 from farm.cluster.scratch import Scratch
 from farm.cluster.transport.link import Link, Route
 from farm.cluster.transport.sockets import Channel, Network, raise_descriptor_limit
 from farm.errors import BadInput
+from farm.process.resources import usable_memory
 
 _ATTEMPT_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
@@ -67,10 +68,10 @@ class Member:
         if joined is None:
             return None
         link, welcome = joined
-        if release_on_disk() != release():
+        if source_has_changed():
             link.close()
             raise BadInput("farm has been upgraded or edited since this process began. Start it again.")
-        self._say(f"Joined with {counted(len(self._allotment.gpus), 'worker')}.")
+        self._say(f"Joined with {counted(len(self._allotment.devices), 'worker')}.")
         with contextlib.ExitStack() as stack:
             scratch, crew = self._start_crew(stack, wire.Preload(welcome.preload, []))
             cache = FileCache(cache_folder("files"))
@@ -112,11 +113,14 @@ class Member:
 
     def _join(self, deadline: float, own_release: str) -> tuple[Link, wire.Welcome] | None:
         allotment = self._allotment
-        name, kind = os.uname().nodename, host_kind(allotment.gpu_models)
+        name, kind = os.uname().nodename, host_kind(", ".join(sorted(set(allotment.models))))
         while time.monotonic() < deadline:
+            memory = usable_memory()
             link = Link(self._network, self._route, self._secret)
             hello = (name, link.keys.public, allotment.devices, kind, self._launch, allotment.trouble)
-            link.control.send(wire.Hello(wire.PROTOCOL, *hello, self._process, own_release))
+            link.control.send(
+                wire.Hello(wire.PROTOCOL, *hello, self._process, own_release, memory, list(allotment.models))
+            )
             welcome = None
             try:
                 welcome = self._await_welcome(link, min(deadline, time.monotonic() + _ATTEMPT_SECONDS))

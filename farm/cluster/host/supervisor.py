@@ -31,6 +31,7 @@ class Supervisor:
         self._tasks: OrderedDict[int, Prepared | None] = OrderedDict()
         self._waiting: dict[int, wire.Assign] = {}
         self._seen = 0
+        self._renewal: wire.Renew | None = None
         self._heard_lane = self._heard_control = self._next_examination = 0.0
         self._next_beat: float | None = None
 
@@ -38,9 +39,10 @@ class Supervisor:
         """`pause` waits as `Network.wait` does. `refused` gets the reason, and says whether to leave."""
         link, bell = self._link, self._supplies.bell.descriptor
         while True:
-            seconds = _EXAMINE_SECONDS if self._crew.leases else self._beat_seconds / 2
+            seconds = _EXAMINE_SECONDS if self._crew.is_busy else self._beat_seconds / 2
             ready = pause([link.control, link.lane, self._crew.rows, bell], seconds)
             now = self._clock()
+            self._crew.keep_time()
             if self._crew.rows in ready:
                 self._forward_rows()
             if link.lane in ready:
@@ -80,7 +82,10 @@ class Supervisor:
                 case wire.Cancel(leases):
                     self._drop([lease for lease in leases if self._waiting.pop(lease, None)])
                     for lease in leases:
-                        self._crew.cancel(lease, now)
+                        self._crew.cancel(lease)
+                case wire.Renew():
+                    self._renewal = message
+                    self._drop(self._crew.renew())
                 case wire.Mark(lease):
                     self._seen = max(self._seen, lease)
 
@@ -118,9 +123,12 @@ class Supervisor:
 
     def _forward_rows(self) -> None:
         for received in self._crew.rows.receive():
-            match wire.decode(received.data):
+            match message := wire.decode(received.data):
+                case wire.Crashed():
+                    self._link.results.send(self._crew.replace_faulted(message))
+                    continue
                 case wire.Done(lease) | wire.Broken(lease):
-                    self._crew.forget(lease)
+                    self._crew.forget(lease, finished=True)
                 case wire.Dropped(leases):
                     for lease in leases:
                         self._crew.forget(lease)
@@ -133,8 +141,11 @@ class Supervisor:
     def _keep_time(self, now: float) -> None:
         if now >= self._next_examination:
             self._next_examination = now + _EXAMINE_SECONDS * 0.9
-            for crash in self._crew.examine(now):
-                self._link.results.send(crash)
+            for report in self._crew.examine():
+                self._link.results.send(report)
+        if self._renewal and not self._crew.is_renewing:
+            self._link.results.send(self._renewal)
+            self._renewal = None
         if self._next_beat is not None and now >= self._next_beat:
             self._next_beat = now + self._beat_seconds * 0.9
             self._link.results.send(wire.Heartbeat([*self._waiting, *self._crew.leases], self._seen))

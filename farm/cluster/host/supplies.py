@@ -97,6 +97,7 @@ class Supplies:
             *(define.fingerprint, define.entry, define.payload, paths),
             *([(file, self._stamps[file]) for file in checked], define.packages, folder, search_path),
             local=self._cache is None,
+            memory=define.memory,
         )
         return Prepared(wire.encode(setup), define.stall_seconds)
 

@@ -3,54 +3,57 @@
 import contextlib
 import gc
 import importlib
-import os
 import sys
-import time
 import traceback
 from collections import deque
 
 from farm.cluster import messages as wire
 from farm.cluster.columns import pack_rows, unpack_rows
-from farm.cluster.host.gauge import BUILDING, IDLE, RUNNING, Gauge
 from farm.cluster.host.runners import ChangedFile, Runners
-from farm.cluster.host.tether import die_with_parent
 from farm.cluster.transport.sockets import Network
-from farm.errors import BadInput, FarmError
+from farm.errors import BadInput, FarmError, MachineFault, machine_fault
+from farm.process.cleanup import Terminated, is_terminating, run_then_exit, watch_parent
+from farm.process.resources import oom_kills
+from farm.process.watchdog import IDLE, RUNNING, STARTING, Watchdog
 from farm.work import Batch, Rows, Runner
 
 
 def serve() -> None:
-    inbox, outbox, gauge, lifeline = sys.argv[1:5]
+    inbox, outbox, shared_memory, parent_pipe = sys.argv[1:5]
     del sys.argv[1:]
-    die_with_parent(int(lifeline))
+    watch_parent(int(parent_pipe))
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    Worker(inbox, outbox, Gauge(int(gauge))).run()
-    sys.stdout.flush()
-    os._exit(0)
+    watchdog = Watchdog(int(shared_memory))
+    watchdog.install()
+    run_then_exit(Worker(inbox, outbox, watchdog).run, before_closing=watchdog.show_closing)
 
 
 class Worker:
-    def __init__(self, inbox: str, outbox: str, gauge: Gauge) -> None:
+    def __init__(self, inbox: str, outbox: str, watchdog: Watchdog) -> None:
         self._network = Network()
         self._inbox = self._network.open("PULL").connect(inbox)
         self._outbox = self._network.open("PUSH").connect(outbox)
-        self._gauge = gauge
+        self._watchdog = watchdog
+        self._oom_kills = oom_kills()
+        self._faulted = False
         self._runners = Runners()
         self._waiting: deque[tuple[wire.Assign, wire.Setup]] = deque()
         self._setup: wire.Setup | None = None
 
     def run(self) -> None:
         while True:
-            if self._network.wait([self._inbox], 0 if self._waiting else None):
+            ready = bool(self._waiting) and not self._faulted
+            if self._network.wait([self._inbox], 0 if ready else None):
                 for received in self._inbox.receive():
                     message = wire.decode(received.data)
                     if isinstance(message, wire.Goodbye):
-                        self._runners.close()
                         return
                     self._take(message)
-            if self._waiting:
+            if self._waiting and not self._faulted:
                 answer = self._attempt(*self._waiting.popleft())
-                self._gauge.show(0, IDLE)
+                if is_terminating():
+                    raise Terminated  # The user's code caught it, so the rows may be wrong.
+                self._watchdog.show(0, IDLE)
                 self._outbox.send(answer)
 
     def _take(self, message: wire.Message) -> None:
@@ -73,26 +76,33 @@ class Worker:
                 gc.freeze()
                 gc.enable()
 
-    def _attempt(self, assign: wire.Assign, setup: wire.Setup) -> wire.Done | wire.Broken:
+    def _attempt(self, assign: wire.Assign, setup: wire.Setup) -> wire.Message:
         runner = None
         try:
-            self._gauge.show(assign.lease, BUILDING)
+            self._watchdog.show(assign.lease, STARTING)
             runner, build_seconds = self._runners.get(setup)
-            self._gauge.show(assign.lease, RUNNING)
-            began = time.perf_counter()
+            self._watchdog.show(assign.lease, RUNNING)
+            began = self._watchdog.clock()
             rows = self._compute(runner, assign)
             packed = pack_rows(rows)
         except Exception as error:
+            if fault := machine_fault(error):
+                # CUDA's errors last as long as the process, so this one only waits to be replaced.
+                self._faulted = True
+                reason = wire.sendable(f"met a fault of the machine ({fault})")
+                return wire.Crashed(reason, assign.lease, None, [], machine_fault=True)
             self._runners.drop(setup.fingerprint)
             return _describe(error, assign.lease, building=runner is None, local=setup.local)
-        seconds = time.perf_counter() - began
+        seconds = self._watchdog.clock() - began
         batch = (assign.lease, assign.order, assign.start, assign.stop)
         return wire.Done(*batch, seconds, build_seconds, packed, wire.sendable(rows.computed_by))
 
     def _compute(self, runner: Runner, assign: wire.Assign) -> Rows:
         start, stop = assign.start, assign.stop
         inputs = unpack_rows(assign.inputs, start, stop).columns if assign.inputs else {}
-        rows = runner.run(Batch(start, stop, inputs, self._gauge.pulse))
+        rows = runner.run(Batch(start, stop, inputs, self._watchdog.heartbeat, assign.compares_devices))
+        if rows.failures and oom_kills() > self._oom_kills:
+            raise MachineFault("a process, perhaps its simulator, was killed for lack of memory")
         if (rows.start, rows.stop) != (start, stop):
             raise ValueError(f"Asked for units {start} up to {stop}, got {rows.start} up to {rows.stop}.")
         if not rows.columns and len(rows.failures) < stop - start:

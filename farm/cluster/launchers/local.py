@@ -1,6 +1,7 @@
 """The supervisor on the collector's own machine."""
 
 import contextlib
+import signal
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import LOCAL, Share
 from farm.cluster.scratch import Scratch
 from farm.cluster.ticket import Endpoints, Ticket
-from farm.helper import describe_exit, python_command, search_path
+from farm.process.python import describe_exit, python_command, search_path
 
 
 class LocalLauncher(Launcher):
@@ -38,6 +39,7 @@ class LocalLauncher(Launcher):
         super().stop()
         if self._process:
             self._process.terminate()
+            self._process.send_signal(signal.SIGCONT)
 
     def abort(self) -> None:
         if self._process:

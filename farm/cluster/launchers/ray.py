@@ -16,7 +16,7 @@ from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
-from farm.helper import python_command
+from farm.process.python import python_command
 
 
 class RayCluster:

@@ -19,7 +19,7 @@ from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
 from farm.files import cache_folder, expand_home
-from farm.helper import python_command
+from farm.process.python import python_command
 
 _SBATCH_KEYS = (
     *("partition", "account", "time", "qos", "constraint", "gres", "reservation"),

@@ -14,7 +14,7 @@ from farm.cluster.options import SshHost
 from farm.cluster.scratch import Scratch
 from farm.cluster.ssh import SshProcess, ssh_command
 from farm.cluster.ticket import Endpoints, Ticket
-from farm.helper import python_command
+from farm.process.python import python_command
 
 _PORTS = range(20_000, 32_000)
 """Below those that Linux hands to outgoing connections. If one is taken, the next try draws others."""

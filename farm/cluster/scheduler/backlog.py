@@ -15,6 +15,8 @@ class Backlog:
         self.units = 0
         self.suspects: list[Piece] = []
         """Single grains that were running when a worker died."""
+        self.unwanted: set[Slot] = set()
+        """Workers that no queued task allows, so that they are not tried against each one again."""
         self._works: OrderedDict[Work, None] = OrderedDict()
 
     def append(self, piece: Piece) -> None:
@@ -42,9 +44,14 @@ class Backlog:
         for low in reversed(range(work.grain_at(start), stop, step)):
             self.put_back(order, max(low, start), min(low + step, stop))
 
+    def postpone(self, order: Order, start: int, stop: int) -> None:
+        """Queues a batch last and in halves, so that one unit which no machine can run holds up no other."""
+        middle = max(start, order.work.grain_at((start + stop) // 2))
+        for span in (*order.missing.within(middle, stop), *order.missing.within(start, middle)):
+            self.append(Piece(order, *span))
+
     def take(self, slot: Slot, size_for: Callable[[Order, Slot], int]) -> Piece | None:
-        while self._works:
-            work = self._choose(slot)
+        while work := self._choose(slot):
             order, start, stop = work.queue.popleft()
             end = cut(work, start, stop, size_for(order, slot))
             # A late result may have brought some of these units since they were queued.
@@ -70,20 +77,28 @@ class Backlog:
 
     def _count(self, piece: Piece) -> None:
         self.units += piece.stop - piece.start
+        if piece.order.work not in self._works:
+            self.unwanted.clear()
         self._works[piece.order.work] = None
 
-    def _choose(self, slot: Slot) -> Work:
+    def _choose(self, slot: Slot) -> Work | None:
         """A worker stays with the runners that it has, and otherwise workers spread over the tasks."""
         for work in slot.recent:
-            if work in self._works:
+            if work in self._works and work.allows(slot):
                 return work
-        work = next(iter(self._works))
-        self._works.move_to_end(work)
-        return work
+        for work in self._works:
+            if work.allows(slot):
+                self._works.move_to_end(work)
+                return work
+        self.unwanted.add(slot)
+        return None
 
 
 def _may_judge(slot: Slot, work: Work) -> bool:
     """A host on which everything crashes must not get a sound unit failed."""
+    if not work.allows(slot):
+        return False
     if slot.host in work.proven:
         return True
-    return not work.queue and not any(host.trusted and host.reachable for host in work.proven)
+    at_hand = [host for host in work.proven if host.trusted and host.reachable]
+    return not work.queue and not any(work.allows(other) for host in at_hand for other in host.slots)

@@ -63,6 +63,15 @@ class Scheduler:
             for lease in slot.leases:
                 self._revoke(lease)
 
+    def restrict(self, work: Work, slots: frozenset[Slot] | None) -> None:
+        """From now on only these workers get its batches, or all if None."""
+        work.slots = slots
+        self._backlog.unwanted.clear()
+
+    def withdraw(self, order: Order) -> None:
+        """Forgets a probe."""
+        self.orders.pop(order.id, None)
+
     def add_host(self, workers: int) -> Host:
         return self._slots.add_host(workers)
 
@@ -156,6 +165,15 @@ class Scheduler:
         if lease.slot.failed_starts >= FAILED_STARTS:
             self._commands.append(Unfit(host, lease.order.work, reason, at_start=True))
 
+    def fault(self, host: Host, lease_id: int, now: float) -> None:
+        """The machine failed the worker that held this lease, so none of its units is blamed."""
+        if lease := self._slots.end_lease(host, lease_id, now):
+            lease.slot.fresh = True
+            if lease.cancelled or lease.trial or lease.order.only:
+                self._requeue(lease)
+            else:
+                self._backlog.postpone(lease.order, lease.start, lease.stop)
+
     def decide(self, now: float, credit: bool = True) -> list[Command]:
         """What to do now. Without `credit`, no batch is given out."""
         if credit:
@@ -247,13 +265,15 @@ class Scheduler:
 
     def _grant_batches(self, now: float) -> None:
         for slots in (self._slots.idle, self._slots.without_next):
-            while slots and self._backlog.units:
-                slot = next(iter(slots))
+            for slot in list(slots) if self._backlog.units else ():
+                if slot in self._backlog.unwanted:
+                    continue
                 if piece := self._backlog.take(slot, self._size):
                     self._grant(slot, piece, now)
 
     def _size(self, order: Order, slot: Slot) -> int:
-        share = self._slots.share(slot)
+        allowed = order.work.slots
+        share = 1 / len(allowed) if allowed else self._slots.share(slot)
         return pacing.batch_size(order, slot, self._backlog.units * share, self.unfinished * share)
 
     def _rescue(self, now: float) -> None:
@@ -264,7 +284,10 @@ class Scheduler:
         late = pacing.stragglers(self._slots, helpers[0], now)[: len(helpers)]
         each = len(helpers) // max(len(late), 1)
         for place, lease in enumerate(late):
-            copies = self._copy(lease, helpers[place :: len(late)][:each], now)
+            allowed = list(filter(lease.order.work.allows, helpers[place :: len(late)]))
+            if not allowed:
+                continue
+            copies = self._copy(lease, allowed[:each], now)
             if lease is lease.slot.leases[0]:
                 lease.twins = copies
                 for copy in copies:

@@ -49,6 +49,11 @@ class Work:
     scattered: bool = False
     """Its units are what an earlier run left over, so they may well all be the ones that crash."""
     next_unit: int | None = None
+    slots: frozenset["Slot"] | None = None
+    """The workers that may run it, if not all may."""
+
+    def allows(self, slot: "Slot") -> bool:
+        return self.slots is None or slot in self.slots
 
     def grain_at(self, unit: int) -> int:
         return unit - unit % self.grain

@@ -12,12 +12,12 @@ from typing import Any
 import yaml
 
 from farm.errors import BadInput, did_you_mean
-from farm.helper import search_path
 from farm.inputs.numbers import whole_number
 from farm.inputs.text import read_text
 from farm.inputs.wrappers import WrapperSpec
 from farm.inputs.yaml_files import MOST_DEPTH, Loader, read_yaml, require_plain
 from farm.policies.artifact import TrainingConfig
+from farm.process.python import search_path
 
 MOST_CHARACTERS = 10_000
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
