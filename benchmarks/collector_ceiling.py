@@ -24,14 +24,14 @@ from stragglers import free_address
 from farm.cluster import keys
 from farm.cluster import messages as wire
 from farm.cluster.columns import pack_rows
+from farm.cluster.keys import Endpoints
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.scheduler.pacing import TARGET_SECONDS
-from farm.cluster.ticket import Endpoints
-from farm.cluster.transport.link import Link
+from farm.cluster.transport.connections import Link
 from farm.cluster.transport.sockets import Network, raise_descriptor_limit
 from farm.jobs.engine import Engine
 from farm.jobs.job import Job, Plan
-from farm.jobs.session import Session
+from farm.jobs.session import HostSession
 from farm.report.progress import Display
 from farm.store.folder import RunFolder
 from farm.work import Rows, Task
@@ -124,7 +124,9 @@ def main() -> None:
         hosts = multiprocessing.get_context("spawn").Process(
             target=simulate_hosts, args=arguments, daemon=True
         )
-        with Session(ClusterOptions.parse(workers=0, listen=address, key_file=key_file), Quiet()) as session:
+        with HostSession(
+            ClusterOptions.parse(workers=0, listen=address, key_file=key_file), Quiet()
+        ) as session:
             hosts.start()
             while len(session.collector.hosts()) < HOSTS and hosts.is_alive():
                 time.sleep(0.1)

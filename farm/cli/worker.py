@@ -45,7 +45,7 @@ def command(
     Example:
       farm worker head.example.org --key-file farm.key --workers 8
     """
-    from farm.cluster.host.joining import join
+    from farm.cluster.host.member import join
     from farm.cluster.keys import worker_key
     from farm.cluster.options import Address, Share, existing_file, ssh_destination
 

@@ -10,13 +10,22 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farm.cluster import keys
-from farm.cluster.events import Canary, Event, HostStatus
+from farm.cluster.events import (
+    BeginRun,
+    Canary,
+    Close,
+    EndRun,
+    Event,
+    HostStatus,
+    Mailbox,
+    ReplaceWorkers,
+    Submit,
+)
 from farm.cluster.host.devices import allot
 from farm.cluster.launchers.base import Launcher
 from farm.cluster.launchers.local import LocalLauncher
-from farm.cluster.mailbox import BeginRun, Close, EndRun, Mailbox, ReplaceWorkers, Submit
+from farm.cluster.messages import release
 from farm.cluster.options import ClusterOptions
-from farm.cluster.release import release
 from farm.cluster.scratch import Scratch
 from farm.errors import BadInput, RunStopped
 from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS
@@ -59,7 +68,7 @@ class Collector:
             atexit.unregister(self.close)
             self._mailbox.fail(None, RunStopped("This farm has been closed. Make a new one."))
             self._cleanup.close()
-            self._mailbox.bell.close()
+            self._mailbox.wakeup.close()
 
     def begin_run(
         self, known_canary: Canary | None = None, check_every_host: bool = False, known_device: str = ""
@@ -126,19 +135,21 @@ class Collector:
 
         # Imported only now, so that the local workers start meanwhile.
         from farm.cluster.head.hub import Hub
-        from farm.cluster.transport.gate import Gate
+        from farm.cluster.transport.connections import ServerSockets
 
         with contextlib.ExitStack() as until_running:
-            gate = until_running.enter_context(contextlib.closing(Gate(secret, scratch)))
+            server = until_running.enter_context(contextlib.closing(ServerSockets(secret, scratch)))
             if not options.local_only:
                 from farm.cluster.launchers.remote import invitation, job_launchers, ssh_launchers
 
                 release()  # Read now, before an upgrade can change it.
                 if options.listen and key_file:
-                    mailbox.notify(invitation(options.listen, gate.listen(options.listen), key_file, secret))
+                    mailbox.notify(
+                        invitation(options.listen, server.listen(options.listen), key_file, secret)
+                    )
                 self._launchers += ssh_launchers(options, mailbox, secret, scratch)
-                self._launchers += job_launchers(options, mailbox, secret, gate, clusters)
-            hub = Hub(options, gate, mailbox, self._launchers, self._preload, BEAT_SECONDS)
+                self._launchers += job_launchers(options, mailbox, secret, server, clusters)
+            hub = Hub(options, server, mailbox, self._launchers, self._preload, BEAT_SECONDS)
             thread = threading.Thread(target=hub.serve, name="farm collector", daemon=True)
             thread.start()
             until_running.pop_all()

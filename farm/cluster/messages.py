@@ -5,12 +5,13 @@ leases and tasks are numbered once for that collector's whole life. So a message
 before a restart, can never be taken for a current one.
 """
 
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
-from farm.cluster.release import release
+from farm.inputs.versions import installed_versions
 
 PROTOCOL = 2
 CHUNK_BYTES = 2**18
@@ -28,6 +29,25 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Label = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00-\x1f\x7f]*\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+def release() -> str:
+    """The version and a digest of the source when this process first asked, as in `0.1.0+3fa9c1d07be2`."""
+    from farm.cache import source_digest
+
+    return f"{installed_versions().get('episode-farm', 'source')}+{source_digest()[:12]}"
+
+
+def source_has_changed() -> bool:
+    """An upgrade does not change the code that is running, but it does change that of new workers."""
+    from farm.cache import source_digest
+
+    return source_digest() != source_digest.__wrapped__()
+
+
+def same_source(first: str, second: str) -> bool:
+    """A copy that is run without being installed has no version, so only the digests are compared."""
+    return first.rpartition("+")[2] == second.rpartition("+")[2]
 
 
 class Malformed(Exception):
@@ -101,9 +121,36 @@ class Chunk(Message):
 
 
 class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One of a task's files, and a cheap way to tell that it still has this content."""
+
     path: str
     sha256: Digest
     size: Count
+
+    def stamp(self) -> list[int]:
+        try:
+            status = Path(self.path).stat()
+        except OSError:
+            return []
+        return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+    def verify(self, known: list[int] | None = None) -> list[int] | None:
+        """Its stamp, or None if its content is wrong. It is read only if the stamp is not `known`."""
+        before = self.stamp()
+        if before and before == known:
+            return before
+        from farm.inputs.digests import file_ref
+
+        try:
+            return before if file_ref(Path(self.path)).sha256 == self.sha256 else None
+        except OSError:
+            return None
+
+    def describe_change(self) -> str:
+        return (
+            f"{self.path} has changed or gone since the run began, so further results would not belong with "
+            "the earlier ones. Put the original back, or start a new run."
+        )
 
 
 class Define(Message):

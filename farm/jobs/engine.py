@@ -18,7 +18,7 @@ from farm.cluster.events import (
     HostJoined,
     Notice,
 )
-from farm.cluster.host.kind import describe_differences
+from farm.cluster.host.devices import describe_differences
 from farm.helper import Helper
 from farm.report.progress import Display, Progress
 from farm.store.folder import RunFolder

@@ -16,6 +16,20 @@ _CLOCK_SLACK_SECONDS = 0.3
 """The supervisor writes its clock about three times in this long."""
 
 
+class AwakeClock:
+    """Seconds during which this loop ran. Having been suspended is no reason to think that others died."""
+
+    def __init__(self, longest_step: float = 2.0) -> None:
+        self._longest_step = longest_step
+        self._last = time.monotonic()
+        self._now = 0.0
+
+    def __call__(self) -> float:
+        before, self._last = self._last, time.monotonic()
+        self._now += min(self._last - before, self._longest_step)
+        return self._now
+
+
 class Watchdog:
     """Both processes make one, on the same descriptor."""
 

@@ -32,8 +32,8 @@ class Squares:
     def run(self, batch):
         if self.settings.keys() - {"build"}:
             for unit in range(batch.start, batch.stop):
-                batch.pulse[0] += 1
-                batch.pulse[1] = unit
+                batch.heartbeat[0] += 1
+                batch.heartbeat[1] = unit
                 self.misbehave(unit)
         units = np.arange(batch.start, batch.stop)
         square = (units % 2**20) ** 2 + int(os.environ.get("SQUARES_ERROR", 0))

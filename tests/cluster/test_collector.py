@@ -84,7 +84,7 @@ def test_a_file_that_changed_is_not_used(warm, tmp_path):
 
 
 def test_a_job_that_reads_slowly_holds_the_workers_back(warm, monkeypatch):
-    monkeypatch.setattr("farm.cluster.mailbox.MOST_UNREAD_BYTES", 20_000)
+    monkeypatch.setattr("farm.cluster.events.MOST_UNREAD_BYTES", 20_000)
     watch = Watch(warm).submit(task(most_batch=100), 0, 10_000)
     wait_until(lambda: warm.hosts()[0].units > 0 and warm.hosts()[0].state == "idle")
     time.sleep(0.3)

@@ -11,8 +11,7 @@ import time
 import pytest
 
 from farm.cluster.events import CanaryDiffers, CanarySet
-from farm.cluster.messages import LOST_BEATS
-from farm.cluster.release import release
+from farm.cluster.messages import LOST_BEATS, release
 from farm.errors import BadInput, RunStopped
 from farm.work import FileRef
 from tests.cluster.relay import Relay

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from farm.cluster.host.cache import FileCache
 from farm.cluster.host.devices import allot
+from farm.cluster.host.staging import FileCache
 from farm.cluster.options import Share
 from farm.errors import BadInput
 from farm.process import resources as cores

@@ -11,9 +11,9 @@ from farm.cluster import keys
 from farm.cluster import messages as wire
 from farm.cluster.columns import pack_rows
 from farm.cluster.events import Finished
+from farm.cluster.keys import Endpoints
 from farm.cluster.options import Address
-from farm.cluster.ticket import Endpoints
-from farm.cluster.transport.link import Link
+from farm.cluster.transport.connections import Link
 from farm.cluster.transport.sockets import MOST_FRAME_BYTES, KeyPair, Network
 from farm.errors import BadInput
 from farm.work import FileRef, Rows

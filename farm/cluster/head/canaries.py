@@ -9,8 +9,8 @@ import numpy as np
 from farm.cluster.columns import pack_rows
 from farm.cluster.events import Canary
 from farm.cluster.head.placement import Placement
-from farm.cluster.head.roster import Session
-from farm.cluster.host.kind import describe_differences
+from farm.cluster.head.roster import HostSession
+from farm.cluster.host.devices import describe_differences
 from farm.cluster.messages import CPU
 from farm.cluster.scheduler.core import Scheduler
 from farm.cluster.scheduler.state import Order, Slot, Work
@@ -34,12 +34,13 @@ class Canaries:
         self._always = always
         self.task = task
         self.reference = known if known and known.task == task.name else None
-        self._scheduler, self._work = scheduler, work
+        self._scheduler = scheduler
+        self._work = work
         self._units = self.reference.units if self.reference else _canary_units(task)
-        self._checks: dict[Session, _Check] = {}
-        self._passed: set[Session] = set()
+        self._checks: dict[HostSession, _Check] = {}
+        self._passed: set[HostSession] = set()
 
-    def clears(self, session: Session) -> bool:
+    def clears(self, session: HostSession) -> bool:
         """The first host cannot disagree with itself, so it need not wait."""
         check = self._checks.get(session)
         skipped = self.reference is not None and not self.reference.digests and not self._always
@@ -47,10 +48,10 @@ class Canaries:
             return True
         return session in self._passed or bool(check and check.sets_reference)
 
-    def serves(self, session: Session) -> bool:
+    def serves(self, session: HostSession) -> bool:
         return any(map(self._work.allows, session.host.slots))
 
-    def begin(self, session: Session, may_be_first: bool) -> None:
+    def begin(self, session: HostSession, may_be_first: bool) -> None:
         if self.clears(session):
             return
         first = (
@@ -69,11 +70,11 @@ class Canaries:
         devices = {self._probe(slot): session.model_of(slot) for slot in chosen}
         self._checks[session] = _Check(devices, sets_reference=first)
 
-    def forget(self, session: Session) -> None:
+    def forget(self, session: HostSession) -> None:
         self._checks.pop(session, None)
         self._passed.discard(session)
 
-    def take(self, session: Session, order: int, rows: Rows, announce: Callable[[Canary], None]) -> None:
+    def take(self, session: HostSession, order: int, rows: Rows, announce: Callable[[Canary], None]) -> None:
         check = self._checks.get(session)
         if check is None or order not in check.devices:
             return
@@ -84,7 +85,7 @@ class Canaries:
             self.reference = Canary(self.task.name, self._units, session.name, session.hello.kind, digests)
             announce(self.reference)
 
-    def verdicts(self) -> list[tuple[Session, str]]:
+    def verdicts(self) -> list[tuple[HostSession, str]]:
         """Hosts whose checks are complete, each with how it differs, if it does."""
         if self.reference is None:
             return []
@@ -109,10 +110,10 @@ class DeviceChecks:
         self._placement = placement
         self._tasks: dict[Work, Task] = {}
         self._references: dict[Work, Order] = {}
-        self._trials: dict[Session, Order] = {}
+        self._trials: dict[HostSession, Order] = {}
         self._digests: dict[Order, dict[str, str] | None] = {}
-        self._matched: set[tuple[Work, Session]] = set()
-        self._differed: set[Session] = set()
+        self._matched: set[tuple[Work, HostSession]] = set()
+        self._differed: set[HostSession] = set()
 
     def __contains__(self, order: Order) -> bool:
         return order in self._digests
@@ -127,7 +128,7 @@ class DeviceChecks:
         self._digests[order] = _digest(rows) if rows else {}
         self._scheduler.withdraw(order)
 
-    def advance(self, hosts: list[Session]) -> list[tuple[Session, bool]]:
+    def advance(self, hosts: list[HostSession]) -> list[tuple[HostSession, bool]]:
         """Starts the checks that are due. Returns the hosts whose check has ended, and whether it matched."""
         ended = []
         for session in hosts if self._tasks else ():
@@ -140,7 +141,7 @@ class DeviceChecks:
                 self._begin(session, slots[0], hosts)
         return ended
 
-    def _conclude(self, session: Session) -> bool | None:
+    def _conclude(self, session: HostSession) -> bool | None:
         trial = self._trials.get(session)
         if trial is None:
             return None
@@ -156,7 +157,7 @@ class DeviceChecks:
         self._differed.add(session)
         return False
 
-    def _begin(self, session: Session, slot: Slot, hosts: list[Session]) -> None:
+    def _begin(self, session: HostSession, slot: Slot, hosts: list[HostSession]) -> None:
         trial = self._trials.get(session)
         due = (work for work in self._tasks if work.queue and (work, session) not in self._matched)
         work = trial.work if trial else next(due, None)
@@ -204,7 +205,7 @@ def _is_float(column: object) -> bool:
     return isinstance(column, np.ndarray) and column.dtype.kind == "f"
 
 
-def _difference(reference: Canary, session: Session, check: _Check) -> str:
+def _difference(reference: Canary, session: HostSession, check: _Check) -> str:
     for order, digests in check.digests.items():
         names = [
             name for name in reference.digests | digests if reference.digests.get(name) != digests.get(name)

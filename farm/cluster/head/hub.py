@@ -5,46 +5,54 @@ import threading
 import traceback
 
 from farm.cluster import messages as wire
-from farm.cluster.head.door import Door
-from farm.cluster.head.roster import Roster, Session
-from farm.cluster.head.run import Run
-from farm.cluster.launchers.base import Launcher
-from farm.cluster.mailbox import (
+from farm.cluster.events import (
     BeginRun,
     Close,
+    CollectorRequest,
     EndRun,
     LaunchEnded,
     Mailbox,
     ReplaceWorkers,
-    Request,
     Submit,
 )
+from farm.cluster.head.handshake import Handshake
+from farm.cluster.head.roster import HostSession, Roster
+from farm.cluster.head.run import Run
+from farm.cluster.launchers.base import Launcher
 from farm.cluster.options import ClusterOptions, counted
 from farm.cluster.scheduler.core import RESCUE_SECONDS, Scheduler
 from farm.cluster.scheduler.state import Revoke
-from farm.cluster.timing import AwakeClock
-from farm.cluster.transport.gate import Gate
+from farm.cluster.transport.connections import ServerSockets
 from farm.cluster.transport.sockets import Received
 from farm.errors import RunStopped
+from farm.process.watchdog import AwakeClock
 
 _TICKS_A_BEAT = 4
 
 
 class Hub:
+    """Outlives runs: hosts stay joined, and their workers warm, from one to the next."""
+
     def __init__(
         self,
         options: ClusterOptions,
-        gate: Gate,
+        server: ServerSockets,
         mailbox: Mailbox,
         launchers: list[Launcher],
         preload: list[str],
         beat_seconds: float,
     ) -> None:
-        self._options, self._gate, self._mailbox, self._beat_seconds = options, gate, mailbox, beat_seconds
+        self._options = options
+        self._server = server
+        self._mailbox = mailbox
+        self._beat_seconds = beat_seconds
         self._scheduler = Scheduler()
         self._roster = Roster(launchers)
-        self._door = Door(gate, mailbox, self._roster, wire.Welcome(0, preload, beat_seconds), self._drop)
-        self._task_numbers, self._ticks = itertools.count(), itertools.count()
+        self._handshake = Handshake(
+            server, mailbox, self._roster, wire.Welcome(0, preload, beat_seconds), self._drop
+        )
+        self._task_numbers = itertools.count()
+        self._ticks = itertools.count()
         self._clock = AwakeClock()
         self._now = self._next_tick = 0.0
         self._run: Run | None = None
@@ -63,27 +71,27 @@ class Hub:
             self._publish()
             for session in self._roster.by_key.values():
                 if not session.local:
-                    self._gate.control.send(wire.Goodbye(finished=True), session.route)
-            self._gate.close()
+                    self._server.control.send(wire.Goodbye(finished=True), session.route)
+            self._server.close()
 
     def _turn(self) -> None:
-        gate, bell = self._gate, self._mailbox.bell.descriptor
+        server, wakeup = self._server, self._mailbox.wakeup.descriptor
         seconds = min(self._next_tick - self._now, RESCUE_SECONDS if self._scheduler.may_rescue else 1.0)
-        ready = gate.network.wait(
-            [gate.results, gate.control, gate.questions, gate.handshakes, bell], seconds
+        ready = server.network.wait(
+            [server.results, server.control, server.questions, server.handshakes, wakeup], seconds
         )
         self._now = self._clock()
-        if gate.questions in ready:
-            gate.answer_questions()
-        if gate.handshakes in ready:
-            self._door.note_handshakes(self._now)
-        if gate.control in ready:
-            for received in gate.control.receive():
-                self._door.answer(received, self._run.catalogue if self._run else None, self._now)
-        if gate.results in ready:
-            for received in gate.results.receive():
+        if server.questions in ready:
+            server.answer_questions()
+        if server.handshakes in ready:
+            self._handshake.note_handshakes(self._now)
+        if server.control in ready:
+            for received in server.control.receive():
+                self._handshake.answer(received, self._run.catalogue if self._run else None, self._now)
+        if server.results in ready:
+            for received in server.results.receive():
                 self._read_result(received)
-        if bell in ready:
+        if wakeup in ready:
             for request in self._mailbox.requests():
                 self._obey(request)
         if self._now >= self._next_tick:
@@ -100,7 +108,7 @@ class Hub:
                 elif self._run:
                     self._run.carry_out(command)
 
-    def _obey(self, request: Request) -> None:
+    def _obey(self, request: CollectorRequest) -> None:
         match request:
             case Submit() if self._run:
                 self._run.submit(request)
@@ -127,7 +135,7 @@ class Hub:
             # A host that could not be started may have been mended since the last run.
             if begin.run > 1 and record.launcher and not record.expected and record.launcher.start():
                 record.expected, record.absence = True, "starting"
-        parts = (self._gate, self._mailbox, self._scheduler, self._roster, self._task_numbers)
+        parts = (self._server, self._mailbox, self._scheduler, self._roster, self._task_numbers)
         self._run = Run(begin, self._options, *parts)
         self._run.arrive(*self._roster.present)
         self._publish()
@@ -164,7 +172,7 @@ class Hub:
             except wire.Malformed as error:
                 self._drop(session, "lost", f"it sent a malformed message ({error})")
 
-    def _take(self, session: Session, message: wire.Message) -> None:
+    def _take(self, session: HostSession, message: wire.Message) -> None:
         scheduler, host, now = self._scheduler, session.host, self._now
         match message:
             case wire.Done() if self._run:
@@ -193,7 +201,7 @@ class Hub:
             case _:
                 raise wire.Malformed(f"a host may not send {type(message).__name__}")
 
-    def _take_crash(self, session: Session, crash: wire.Crashed) -> None:
+    def _take_crash(self, session: HostSession, crash: wire.Crashed) -> None:
         self._scheduler.release(session.host, crash.dropped, self._now)
         if crash.reason and session.record.note(f"a worker {crash.reason}"):
             self._mailbox.notify(f"A worker on {session.name} {crash.reason}, and is replaced.", warning=True)
@@ -208,7 +216,7 @@ class Hub:
         if not any(session.renewals and session.host.reachable for session in self._roster.present):
             self._renewed.set()
 
-    def _hear(self, session: Session) -> None:
+    def _hear(self, session: HostSession) -> None:
         session.heard_at = self._now
         if not session.joined:
             self._enrol(session)
@@ -216,7 +224,7 @@ class Hub:
             self._scheduler.set_reachable(session.host, True)
             self._mailbox.notify(f"{session.name} answers again.")
 
-    def _enrol(self, session: Session) -> None:
+    def _enrol(self, session: HostSession) -> None:
         hello = session.hello
         self._roster.enrol(session, self._scheduler.add_host(len(hello.devices)))
         if session.launcher:
@@ -230,9 +238,9 @@ class Hub:
         if self._run:
             self._run.arrive(session)
 
-    def _drop(self, session: Session, absence: str, trouble: str) -> None:
-        self._gate.control.send(wire.Goodbye(finished=False), session.route)
-        self._gate.expel(session.hello.key)
+    def _drop(self, session: HostSession, absence: str, trouble: str) -> None:
+        self._server.control.send(wire.Goodbye(finished=False), session.route)
+        self._server.expel(session.hello.key)
         self._roster.remove(session, absence)
         if not session.joined:
             return
@@ -260,7 +268,7 @@ class Hub:
         self._dispatch()
         self._publish()
 
-    def _check_silence(self, session: Session, beats: float) -> None:
+    def _check_silence(self, session: HostSession, beats: float) -> None:
         if beats > wire.LOST_BEATS:
             self._drop(session, "lost", f"it was silent for {wire.LOST_BEATS * self._beat_seconds:g} s")
             if session.launcher:

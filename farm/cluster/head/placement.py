@@ -1,18 +1,79 @@
-"""Which workers may run each task: by their device, the task's limits for a machine, and their faults."""
+"""Which workers may run each task, and whether a task that has none should wait for one or stop the run."""
 
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from farm.cluster.head.prospects import Shortage
-from farm.cluster.head.roster import Roster, Session
+from farm.cluster.head.roster import HostRecord, HostSession, Roster
 from farm.cluster.messages import CPU, CUDA, SPARE
+from farm.cluster.options import LOCAL, Address
 from farm.cluster.scheduler.core import Scheduler
 from farm.cluster.scheduler.state import Slot, Work
+from farm.errors import BadInput, FarmError, RunStopped
 from farm.work import Task
 
 MOST_FAULTS = 4
 """A worker whose machine fails it this many times in a row is left out of the run."""
+
+
+class Refusal(NamedTuple):
+    """Why a host was turned away."""
+
+    reason: str
+    bad_input: bool = False
+    particular: bool = True
+    """Another host may well do better."""
+
+
+class Shortage(NamedTuple):
+    """What a task that has no worker lacks."""
+
+    needs_gpu: bool = False
+    verdict: str = ""
+    """For when no host can come, if there is more to say than the hosts' own troubles."""
+
+
+def assess_availability(
+    roster: Roster, listening: Address | None, refusals: dict[str, Refusal], shortage: Shortage
+) -> FarmError | str:
+    """The error that ends the run, or what the run is waiting for."""
+    usable = [session for session in roster.present if session.host.slots and not session.barred]
+    awaited = [f"{session.name} to answer again" for session in usable if not session.host.reachable]
+    awaited += [
+        f"{record.name} to start{_hold_up(record)}"
+        for record in roster.records.values()
+        if record.expected and not record.session
+    ]
+    if listening and all(refusal.particular for refusal in refusals.values()):
+        awaited.append(f"a host {'with --device cuda ' if shortage.needs_gpu else ''}to join at {listening}")
+    if not awaited:
+        return _error(roster, refusals, shortage)
+    if len(awaited) > 3:
+        awaited[3:] = [f"{len(awaited) - 3} more"]
+    lack = "has a GPU" if shortage.needs_gpu else "is available"
+    return f"No worker {lack}. Waiting for {', or '.join(awaited)}."
+
+
+def _hold_up(record: HostRecord) -> str:
+    text = (record.launcher and record.launcher.progress) or next(reversed(record.troubles), "")
+    return f" ({text})" if text else ""
+
+
+def _error(roster: Roster, refusals: dict[str, Refusal], shortage: Shortage) -> FarmError:
+    reasons = {
+        name: next(reversed(record.troubles)) for name, record in roster.records.items() if record.troubles
+    }
+    reasons |= {name: refusal.reason for name, refusal in refusals.items()}
+    hosts: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        hosts.setdefault(reason, []).append(name)
+    lines = [f"{', '.join(names)}: {reason}" for reason, names in hosts.items()]
+    if shortage.verdict and not refusals:
+        return RunStopped("\n".join([shortage.verdict, *lines]))
+    kind = BadInput if refusals and all(refusal.bad_input for refusal in refusals.values()) else RunStopped
+    if list(reasons) == list(refusals) == [LOCAL]:
+        return kind(reasons[LOCAL])
+    return kind("\n".join(["No host can do this run's work.", *lines]))
 
 
 class _Needs(NamedTuple):
@@ -21,7 +82,7 @@ class _Needs(NamedTuple):
     uses_gpu: bool | None
     workers_per_host: int | None
     worker_memory: int
-    matched: frozenset[Session] = frozenset()
+    matched: frozenset[HostSession] = frozenset()
 
 
 class Placement:
@@ -54,7 +115,7 @@ class Placement:
         for work in self._needs:
             self._place(work)
 
-    def admit(self, work: Work, session: Session) -> None:
+    def admit(self, work: Work, session: HostSession) -> None:
         """This host's workers of the other kind of device give the same bits for this task."""
         needs = self._needs[work]
         self._needs[work] = needs._replace(matched=needs.matched | {session})
@@ -69,11 +130,11 @@ class Placement:
         self._faults[slot] += 1
         return self._faults[slot] == MOST_FAULTS
 
-    def own_kind(self, session: Session) -> list[Slot]:
+    def own_kind(self, session: HostSession) -> list[Slot]:
         """This host's workers whose device is the run's."""
         return self._slots(session, {CPU: (CPU, SPARE), CUDA: (CUDA,)}.get(self.device, ()))
 
-    def other_kind(self, session: Session) -> list[Slot]:
+    def other_kind(self, session: HostSession) -> list[Slot]:
         """The workers that were asked for on this host, and whose device is not the run's."""
         return self._slots(session, {CPU: (CUDA,), CUDA: (CPU,)}.get(self.device, ()))
 
@@ -128,7 +189,7 @@ class Placement:
             return None
         return frozenset(chosen)
 
-    def _suitable(self, session: Session, needs: _Needs) -> list[Slot]:
+    def _suitable(self, session: HostSession, needs: _Needs) -> list[Slot]:
         if needs.uses_gpu is None:
             return [] if self._awaits_gpu else self._slots(session, (CPU, CUDA))
         if not needs.uses_gpu:
@@ -137,7 +198,7 @@ class Placement:
             return self.own_kind(session) + self.other_kind(session)
         return self.own_kind(session)
 
-    def _slots(self, session: Session, devices: Collection[str]) -> list[Slot]:
+    def _slots(self, session: HostSession, devices: Collection[str]) -> list[Slot]:
         pairs = zip(session.host.slots, session.hello.devices, strict=True)
         return [slot for slot, device in pairs if device in devices and not self._is_broken(slot)]
 

@@ -16,12 +16,12 @@ _RATE_SECONDS = 10.0
 
 
 @dataclass(eq=False)
-class Record:
+class HostRecord:
     """A host by its name, however often it joins."""
 
     name: str
     launcher: Launcher | None = None
-    session: "Session | None" = None
+    session: "HostSession | None" = None
     absence: str = "starting"
     expected: bool = True
     units: int = 0
@@ -54,7 +54,7 @@ class Record:
 
 
 @dataclass(eq=False)
-class Session:
+class HostSession:
     """One stay of a host, from its greeting until it leaves or is lost."""
 
     hello: wire.Hello
@@ -62,7 +62,7 @@ class Session:
     lane: Channel
     heard_at: float
     launcher: Launcher | None
-    record: Record = field(init=False)
+    record: HostRecord = field(init=False)
     host: Host = field(init=False)
     joined: bool = False
     """All three of its connections have carried a message, and it has a record and a host."""
@@ -97,17 +97,19 @@ class Session:
 
 
 class Roster:
+    """Finds a host by its name, its key, its connection or its place in the scheduler."""
+
     def __init__(self, launchers: list[Launcher]) -> None:
-        self.records = {launcher.name: Record(launcher.name, launcher) for launcher in launchers}
-        self.by_key: dict[bytes, Session] = {}
-        self.by_route: dict[bytes, Session] = {}
-        self.by_host: dict[Host, Session] = {}
+        self.records = {launcher.name: HostRecord(launcher.name, launcher) for launcher in launchers}
+        self.by_key: dict[bytes, HostSession] = {}
+        self.by_route: dict[bytes, HostSession] = {}
+        self.by_host: dict[Host, HostSession] = {}
 
     @property
-    def present(self) -> list[Session]:
+    def present(self) -> list[HostSession]:
         return list(self.by_host.values())
 
-    def first_host(self, serves: Callable[[Session], bool] = lambda session: True) -> Session | None:
+    def first_host(self, serves: Callable[[HostSession], bool] = lambda session: True) -> HostSession | None:
         """The host that others are held to: the collector's own if it can be, so that no race decides."""
         local = self.records.get(LOCAL)
         if local and local.expected and not local.session:
@@ -118,27 +120,27 @@ class Roster:
     def statuses(self, now: float) -> list[HostStatus]:
         return [record.status(now) for record in self.records.values()]
 
-    def add(self, session: Session) -> None:
+    def add(self, session: HostSession) -> None:
         self.by_key[session.hello.key] = self.by_route[session.route] = session
 
-    def enrol(self, session: Session, host: Host) -> None:
+    def enrol(self, session: HostSession, host: Host) -> None:
         record = self.records[session.launcher.name] if session.launcher else self.vacant(session.hello.name)
         session.record, session.host, session.joined, record.session = record, host, True, session
         self.by_host[host] = session
 
-    def remove(self, session: Session, absence: str) -> None:
+    def remove(self, session: HostSession, absence: str) -> None:
         del self.by_key[session.hello.key], self.by_route[session.route]
         if session.joined:
             del self.by_host[session.host]
             session.record.session, session.record.absence = None, "refused" if session.barred else absence
 
-    def vacant(self, wanted: str) -> Record:
+    def vacant(self, wanted: str) -> HostRecord:
         """The record for a host that joins by itself: its old one, unless a namesake is using that."""
         name, number = wanted, 1
         while name in self.records and (self.records[name].session or self.records[name].launcher):
             number += 1
             name = f"{wanted}#{number}"
-        return self.records.setdefault(name, Record(name, expected=False))
+        return self.records.setdefault(name, HostRecord(name, expected=False))
 
     def begin_run(self) -> None:
         self.records = {

@@ -1,36 +1,126 @@
 """One run: it turns submissions into leases, and hosts' answers into events."""
 
+import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 from farm.cluster import messages as wire
-from farm.cluster.columns import count_bytes, trim_rows, unpack_rows
-from farm.cluster.events import Canary, CanaryDiffers, CanarySet, DeviceUsed, Event, Finished, HostJoined
+from farm.cluster.columns import count_bytes, pack_rows, trim_rows, unpack_rows
+from farm.cluster.events import (
+    BeginRun,
+    Canary,
+    CanaryDiffers,
+    CanarySet,
+    DeviceUsed,
+    Event,
+    Finished,
+    HostJoined,
+    Mailbox,
+    Submit,
+)
 from farm.cluster.head.canaries import Canaries, DeviceChecks
-from farm.cluster.head.catalogue import Catalogue
-from farm.cluster.head.placement import MOST_FAULTS, Placement
-from farm.cluster.head.prospects import Refusal, assess_availability
-from farm.cluster.head.roster import Roster, Session
-from farm.cluster.mailbox import BeginRun, Mailbox, Submit
+from farm.cluster.head.placement import MOST_FAULTS, Placement, Refusal, assess_availability
+from farm.cluster.head.roster import HostSession, Roster
 from farm.cluster.options import ClusterOptions
 from farm.cluster.scheduler.core import HOPELESS_UNITS, STRIKES, Scheduler
-from farm.cluster.scheduler.state import Command, GiveUp, Grant, Lease, Order, Unfit
-from farm.cluster.transport.gate import Gate
+from farm.cluster.scheduler.state import Command, GiveUp, Grant, Lease, Order, Unfit, Work
+from farm.cluster.transport.connections import ServerSockets
 from farm.errors import BadInput, FarmError
-from farm.work import Rows
+from farm.work import FileRef, Rows, Task, slice_columns
 
 _ERRORS_TOLERATED = 2
 _FIRST_REMINDER_SECONDS = 3.0
 _REMINDER_SECONDS = 60.0
 
 
+@dataclass(eq=False)
+class Entry:
+    number: int
+    first: Submit
+    work: Work
+
+    @property
+    def task(self) -> Task:
+        return self.first.task
+
+
+class Catalogue:
+    """A run's tasks, the inputs of its orders, and the only files that its hosts may fetch."""
+
+    def __init__(self, run: int, numbers: Iterator[int]) -> None:
+        self.by_work: dict[Work, Entry] = {}
+        self.inputs: dict[int, Submit] = {}
+        self._run = run
+        self._numbers = numbers
+        self._by_name: dict[str, Entry] = {}
+        self._paths: dict[str, str] = {}
+
+    def enter(self, submit: Submit) -> Entry:
+        task = submit.task
+        entry = self._by_name.get(task.name)
+        if entry is None or (entry.task is not task and entry.task.fingerprint != task.fingerprint):
+            most = max(task.most_batch, task.grain)
+            work = Work(task.grain, min(task.least_batch, most), most, task.batch_seconds)
+            entry = Entry(next(self._numbers), submit._replace(inputs=None), work)
+            self._by_name[task.name] = self.by_work[work] = entry
+            self._paths |= {file.sha256: file.path for file in (*task.files.values(), *task.shipped.values())}
+        return entry
+
+    def send(self, session: HostSession, lease: Lease, compares_devices: bool) -> None:
+        entry = self.by_work[lease.order.work]
+        if entry.number not in session.defined:
+            session.lane.send(self._define(entry, session))
+        session.defined[entry.number] = None
+        session.defined.move_to_end(entry.number)
+        if len(session.defined) > wire.TASKS_KEPT:
+            session.defined.popitem(last=False)
+        session.last_lease = lease.id
+        where = (lease.id, lease.order.id, entry.number, lease.slot.index, lease.start, lease.stop)
+        session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.trial, compares_devices))
+
+    def read(self, fetch: wire.Fetch) -> wire.Chunk:
+        data = None
+        if fetch.sha256 in self._paths:
+            data = b""
+            with contextlib.suppress(OSError), Path(self._paths[fetch.sha256]).open("rb") as file:
+                file.seek(fetch.offset)
+                data = file.read(wire.CHUNK_BYTES)
+        return wire.Chunk(fetch.sha256, fetch.offset, data)
+
+    def _define(self, entry: Entry, session: HostSession) -> wire.Define:
+        task = entry.task
+        workers = sum(map(entry.work.allows, session.host.slots))
+        return wire.Define(
+            *(self._run, entry.number, task.fingerprint, task.entry, task.payload),
+            *(_files(task.files), _files(task.shipped), list(task.packages), task.stall_seconds),
+            folder=entry.first.folder if session.local else "",
+            search_path=entry.first.search_path if session.local else [],
+            memory=session.hello.memory // max(1, workers),
+        )
+
+    def _pack_inputs(self, lease: Lease) -> bytes:
+        submit = self.inputs.get(lease.order.id)
+        if submit is None or submit.inputs is None:
+            return b""
+        columns = slice_columns(submit.inputs, lease.start - submit.start, lease.stop - submit.start)
+        return pack_rows(Rows(lease.start, lease.stop, columns))
+
+
+def _files(files: Mapping[str, FileRef]) -> dict[str, wire.File]:
+    return {key: wire.File(file.path, file.sha256, file.size) for key, file in files.items()}
+
+
 class Run:
+    """Lives on the collector's thread, from `begin_run` to `end_run`."""
+
     def __init__(
         self,
         begin: BeginRun,
         options: ClusterOptions,
-        gate: Gate,
+        server: ServerSockets,
         mailbox: Mailbox,
         scheduler: Scheduler,
         roster: Roster,
@@ -38,15 +128,18 @@ class Run:
     ) -> None:
         self.catalogue = Catalogue(begin.run, numbers)
         self._number, self._known_canary, self._check_every_host, known_device = begin
-        self._options, self._gate, self._mailbox = options, gate, mailbox
-        self._scheduler, self._roster = scheduler, roster
+        self._options = options
+        self._server = server
+        self._mailbox = mailbox
+        self._scheduler = scheduler
+        self._roster = roster
         self._placement = Placement(scheduler, roster, options.wants_gpu, known_device)
         self._device_checks = DeviceChecks(scheduler, self._placement)
         self._device_announced = False
         self._canaries: dict[bool, Canaries] = {}
         """For the first task that can use a GPU, and the first that cannot, since their hosts may differ."""
         self._refusals: dict[str, Refusal] = {}
-        self._errors: Counter[Session] = Counter()
+        self._errors: Counter[HostSession] = Counter()
         self._announced: set[str] = set()
         self._remind_at: float | None = None
         self._now = 0.0
@@ -76,7 +169,7 @@ class Run:
                 self._device_checks.add(work, task)
                 self._compare_devices()
 
-    def arrive(self, *sessions: Session) -> None:
+    def arrive(self, *sessions: HostSession) -> None:
         for session in sessions:
             if session.host.slots and session.name not in self._announced:
                 self._announced.add(session.name)
@@ -84,7 +177,7 @@ class Run:
             self._refusals.pop(session.name, None)
         self.review()
 
-    def depart(self, session: Session) -> None:
+    def depart(self, session: HostSession) -> None:
         self._errors.pop(session, None)
         for canaries in self._canaries.values():
             canaries.forget(session)
@@ -104,7 +197,7 @@ class Run:
                 self._scheduler.trust(session.host, cleared)
         self._compare_devices()
 
-    def take_rows(self, session: Session, done: wire.Done, now: float) -> None:
+    def take_rows(self, session: HostSession, done: wire.Done, now: float) -> None:
         order = self._scheduler.orders.get(done.order)
         if order is None or not (session.host.trusted or order.only):
             self._scheduler.release(session.host, [done.lease], now)
@@ -117,7 +210,7 @@ class Run:
         for span in self._scheduler.finish(session.host, done.lease, order.id, (done.start, done.stop), now):
             self._deliver(session, order, trim_rows(rows, *span), len(done.rows))
 
-    def take_error(self, session: Session, broken: wire.Broken, now: float) -> None:
+    def take_error(self, session: HostSession, broken: wire.Broken, now: float) -> None:
         lease = self._scheduler.lease(session.host, broken.lease)
         self._scheduler.release(session.host, [broken.lease], now)
         session.defined.clear()
@@ -135,7 +228,7 @@ class Run:
         else:
             session.record.note(f"a batch raised {_last_line(broken.reason)}")
 
-    def take_fault(self, session: Session, number: int, reason: str, now: float) -> None:
+    def take_fault(self, session: HostSession, number: int, reason: str, now: float) -> None:
         """The machine failed the worker that held this lease."""
         lease = self._scheduler.lease(session.host, number)
         self._scheduler.fault(session.host, number, now)
@@ -171,7 +264,7 @@ class Run:
 
     def check_availability(self, now: float) -> None:
         self._now = now
-        listening = self._gate.address if self._options.listen else None
+        listening = self._server.address if self._options.listen else None
         works = {order.work for order in self._scheduler.orders.values()}
         outlook = None
         if shortage := self._placement.shortage(works):
@@ -186,7 +279,7 @@ class Run:
             self._remind_at = now + _REMINDER_SECONDS
             self._mailbox.notify(outlook)
 
-    def _deliver(self, session: Session, order: Order, rows: Rows, size: int) -> None:
+    def _deliver(self, session: HostSession, order: Order, rows: Rows, size: int) -> None:
         if not order.missing:
             self.catalogue.inputs.pop(order.id, None)
         task = self.catalogue.by_work[order.work].task
@@ -233,19 +326,19 @@ class Run:
                 self._post(CanaryDiffers(session.name, difference))
             self.review()
 
-    def _usable_hosts(self) -> list[Session]:
+    def _usable_hosts(self) -> list[HostSession]:
         if self.stopped:
             return []
         return [session for session in self._roster.present if session.host.slots and not session.barred]
 
-    def _refuse(self, session: Session, refusal: Refusal) -> None:
+    def _refuse(self, session: HostSession, refusal: Refusal) -> None:
         if session.barred or self.stopped:
             return
         session.barred = True
         repeated = any(other.reason == refusal.reason for other in self._refusals.values())
         self._refusals[session.name] = refusal
         session.record.note(_last_line(refusal.reason))
-        self._gate.control.send(wire.Refused(refusal.reason), session.route)
+        self._server.control.send(wire.Refused(refusal.reason), session.route)
         self._scheduler.dismiss(session.host)
         self.depart(session)
         self.check_availability(self._now)

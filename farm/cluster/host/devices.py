@@ -1,13 +1,16 @@
-"""Dealing a host's workers over its GPUs."""
+"""A host's hardware: how its workers are dealt over its GPUs, and what in it can change a result."""
 
+import contextlib
 import os
 import re
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from farm.cluster.messages import CPU, CUDA, SPARE
 from farm.cluster.options import Share, counted
+from farm.inputs.versions import installed_versions
 from farm.process.resources import usable_cores
 
 _GPU_LINE = re.compile(r"GPU (\d+): (.*) \(UUID: (\S+)\)")
@@ -122,3 +125,24 @@ def _installed_gpus() -> list[Gpu] | None:
         # CUDA's numbers are then not those of nvidia-smi.
         return [part for gpu in whole for part in slices.get(gpu, [gpu._replace(name=gpu.uuid)])]
     return whole
+
+
+def host_kind(gpu_models: str = "") -> dict[str, str]:
+    kind = {"cpu": _cpu_model(), "gpu": gpu_models, **installed_versions()}
+    return {name: value[:200] for name, value in kind.items() if value}
+
+
+def describe_differences(first: dict[str, str], second: dict[str, str]) -> list[str]:
+    return [
+        f"{name} {second.get(name, 'none')} against {first.get(name, 'none')}"
+        for name in first | second
+        if first.get(name) != second.get(name)
+    ]
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
+    return os.uname().machine

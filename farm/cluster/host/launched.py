@@ -15,7 +15,7 @@ from farm.cluster import messages as wire
 from farm.cluster.host.devices import allot
 from farm.cluster.host.member import Member, exit_on_signals
 from farm.cluster.host.supervisor import Ending
-from farm.cluster.ticket import Ticket
+from farm.cluster.keys import Ticket
 from farm.errors import FarmError
 
 
@@ -41,8 +41,8 @@ def _follow(ticket: Ticket) -> int:
         if ticket.talks:
             print(text, file=sys.stderr, flush=True)
 
-    lifeline = None if stat.S_ISREG(os.fstat(0).st_mode) else 0
-    member = Member(ticket.route, ticket.secret, allot(ticket.share), say, ticket.launch, lifeline)
+    parent_pipe = None if stat.S_ISREG(os.fstat(0).st_mode) else 0
+    member = Member(ticket.route, ticket.secret, allot(ticket.share), say, ticket.launch, parent_pipe)
     if ticket.preload is not None:
         member.serve_locally(wire.Preload(ticket.preload, ticket.search_path or []))
         return 0

@@ -7,11 +7,10 @@ from collections.abc import Callable
 import msgspec
 
 from farm.cluster import messages as wire
-from farm.cluster.host.crew import Crew
-from farm.cluster.host.process import Prepared
-from farm.cluster.host.supplies import Supplies, Supply
-from farm.cluster.timing import AwakeClock
-from farm.cluster.transport.link import Link
+from farm.cluster.host.pool import ReadyTask, WorkerPool
+from farm.cluster.host.staging import FileStaging, StagingResult
+from farm.cluster.transport.connections import Link
+from farm.process.watchdog import AwakeClock
 
 _EXAMINE_SECONDS = 0.1
 
@@ -24,11 +23,15 @@ class Ending(enum.Enum):
 
 
 class Supervisor:
-    def __init__(self, link: Link, crew: Crew, supplies: Supplies, beat: float) -> None:
-        self._link, self._crew, self._supplies = link, crew, supplies
+    """The loop of a host that has joined."""
+
+    def __init__(self, link: Link, pool: WorkerPool, staging: FileStaging, beat: float) -> None:
+        self._link = link
+        self._pool = pool
+        self._staging = staging
         self._beat_seconds = beat
         self._clock = AwakeClock()
-        self._tasks: OrderedDict[int, Prepared | None] = OrderedDict()
+        self._tasks: OrderedDict[int, ReadyTask | None] = OrderedDict()
         self._waiting: dict[int, wire.Assign] = {}
         self._seen = 0
         self._renewal: wire.Renew | None = None
@@ -37,19 +40,19 @@ class Supervisor:
 
     def run(self, patient: bool, pause: Callable[..., set], refused: Callable[[str], bool]) -> Ending:
         """`pause` waits as `Network.wait` does. `refused` gets the reason, and says whether to leave."""
-        link, bell = self._link, self._supplies.bell.descriptor
+        link, wakeup = self._link, self._staging.wakeup.descriptor
         while True:
-            seconds = _EXAMINE_SECONDS if self._crew.is_busy else self._beat_seconds / 2
-            ready = pause([link.control, link.lane, self._crew.rows, bell], seconds)
+            seconds = _EXAMINE_SECONDS if self._pool.is_busy else self._beat_seconds / 2
+            ready = pause([link.control, link.lane, self._pool.rows, wakeup], seconds)
             now = self._clock()
-            self._crew.keep_time()
-            if self._crew.rows in ready:
+            self._pool.keep_time()
+            if self._pool.rows in ready:
                 self._forward_rows()
             if link.lane in ready:
                 self._read_lane(now)
-            if bell in ready:
-                for supply in self._supplies.collect():
-                    self._take_supply(supply)
+            if wakeup in ready:
+                for staged in self._staging.collect():
+                    self._take_staged(staged)
             if link.control in ready and (ending := self._read_control(now, refused)):
                 return ending
             self._keep_time(now)
@@ -82,10 +85,10 @@ class Supervisor:
                 case wire.Cancel(leases):
                     self._drop([lease for lease in leases if self._waiting.pop(lease, None)])
                     for lease in leases:
-                        self._crew.cancel(lease)
+                        self._pool.cancel(lease)
                 case wire.Renew():
                     self._renewal = message
-                    self._drop(self._crew.renew())
+                    self._drop(self._pool.renew())
                 case wire.Mark(lease):
                     self._seen = max(self._seen, lease)
 
@@ -94,44 +97,44 @@ class Supervisor:
         self._tasks.move_to_end(define.task)
         while len(self._tasks) > 2 * wire.TASKS_KEPT:
             self._tasks.popitem(last=False)
-        self._supplies.request(define)
+        self._staging.request(define)
 
     def _assign(self, assign: wire.Assign) -> None:
         # If the definition was lost, the next heartbeat lacks this lease, and both are sent again.
-        if assign.task in self._tasks and assign.worker < len(self._crew):
+        if assign.task in self._tasks and assign.worker < len(self._pool):
             self._tasks.move_to_end(assign.task)
-            if prepared := self._tasks[assign.task]:
-                self._drop(self._crew.assign(assign, prepared))
+            if ready := self._tasks[assign.task]:
+                self._drop(self._pool.assign(assign, ready))
             else:
                 self._waiting[assign.lease] = assign
 
-    def _take_supply(self, supply: Supply) -> None:
-        if supply.outdates_workers:
-            self._drop(self._crew.renew())
-        waiting = [assign for assign in self._waiting.values() if assign.task == supply.task]
+    def _take_staged(self, staged: StagingResult) -> None:
+        if staged.outdates_workers:
+            self._drop(self._pool.renew())
+        waiting = [assign for assign in self._waiting.values() if assign.task == staged.task]
         for assign in waiting:
             del self._waiting[assign.lease]
-        if isinstance(supply.outcome, Prepared):
-            self._tasks[supply.task] = supply.outcome
+        if isinstance(staged.outcome, ReadyTask):
+            self._tasks[staged.task] = staged.outcome
             for assign in waiting:
-                self._drop(self._crew.assign(assign, supply.outcome))
+                self._drop(self._pool.assign(assign, staged.outcome))
             return
-        self._tasks.pop(supply.task, None)
-        if supply.outcome:
+        self._tasks.pop(staged.task, None)
+        if staged.outcome:
             for assign in waiting:
-                self._link.results.send(msgspec.structs.replace(supply.outcome, lease=assign.lease))
+                self._link.results.send(msgspec.structs.replace(staged.outcome, lease=assign.lease))
 
     def _forward_rows(self) -> None:
-        for received in self._crew.rows.receive():
+        for received in self._pool.rows.receive():
             match message := wire.decode(received.data):
                 case wire.Crashed():
-                    self._link.results.send(self._crew.replace_faulted(message))
+                    self._link.results.send(self._pool.replace_faulted(message))
                     continue
                 case wire.Done(lease) | wire.Broken(lease):
-                    self._crew.forget(lease, finished=True)
+                    self._pool.forget(lease, finished=True)
                 case wire.Dropped(leases):
                     for lease in leases:
-                        self._crew.forget(lease)
+                        self._pool.forget(lease)
             self._link.results.send(received.data)
 
     def _drop(self, leases: list[int]) -> None:
@@ -141,12 +144,12 @@ class Supervisor:
     def _keep_time(self, now: float) -> None:
         if now >= self._next_examination:
             self._next_examination = now + _EXAMINE_SECONDS * 0.9
-            for report in self._crew.examine():
+            for report in self._pool.examine():
                 self._link.results.send(report)
-        if self._renewal and not self._crew.is_renewing:
+        if self._renewal and not self._pool.is_renewing:
             self._link.results.send(self._renewal)
             self._renewal = None
         if self._next_beat is not None and now >= self._next_beat:
             self._next_beat = now + self._beat_seconds * 0.9
-            self._link.results.send(wire.Heartbeat([*self._waiting, *self._crew.leases], self._seen))
+            self._link.results.send(wire.Heartbeat([*self._waiting, *self._pool.leases], self._seen))
             self._link.control.send(wire.Ping())

@@ -6,11 +6,11 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
+from farm.cluster.events import Mailbox
+from farm.cluster.keys import Endpoints, Ticket
 from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher
-from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import LOCAL, Share
 from farm.cluster.scratch import Scratch
-from farm.cluster.ticket import Endpoints, Ticket
 from farm.process.python import describe_exit, python_command, search_path
 
 

@@ -10,11 +10,17 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher
-from farm.cluster.launchers.settings import JOB_PATIENCE_SECONDS, JobSettings, shell_path
-from farm.cluster.mailbox import Mailbox
+from farm.cluster.events import Mailbox
+from farm.cluster.keys import Endpoints, Ticket
+from farm.cluster.launchers.base import (
+    JOB_PATIENCE_SECONDS,
+    SUPERVISOR,
+    Ended,
+    JobSettings,
+    Launcher,
+    shell_path,
+)
 from farm.cluster.options import Address, ClusterOptions
-from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
 from farm.process.python import python_command
 
@@ -60,7 +66,9 @@ class RayLauncher(Launcher):
         self, name: str, mailbox: Mailbox, secret: bytes, cluster: RayCluster, head: Address
     ) -> None:
         super().__init__(name, mailbox)
-        self._secret, self._cluster, self._head = secret, cluster, head
+        self._secret = secret
+        self._cluster = cluster
+        self._head = head
 
     def _attempt(self) -> Ended:
         self.progress = "connecting to Ray"

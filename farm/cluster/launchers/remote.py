@@ -6,15 +6,15 @@ import shlex
 import socket
 from pathlib import Path
 
+from farm.cluster.events import Mailbox
 from farm.cluster.keys import fingerprint
 from farm.cluster.launchers.base import Launcher
 from farm.cluster.launchers.ray import RayCluster, RayLauncher
 from farm.cluster.launchers.slurm import SlurmLauncher, SlurmQueue
 from farm.cluster.launchers.ssh import SshLauncher
-from farm.cluster.mailbox import Mailbox
 from farm.cluster.options import DEFAULT_PORT, LOCAL, Address, ClusterOptions
 from farm.cluster.scratch import Scratch
-from farm.cluster.transport.gate import Gate
+from farm.cluster.transport.connections import ServerSockets
 
 
 def ssh_launchers(
@@ -31,14 +31,18 @@ def ssh_launchers(
 
 
 def job_launchers(
-    options: ClusterOptions, mailbox: Mailbox, secret: bytes, gate: Gate, cleanup: contextlib.ExitStack
+    options: ClusterOptions,
+    mailbox: Mailbox,
+    secret: bytes,
+    server: ServerSockets,
+    cleanup: contextlib.ExitStack,
 ) -> list[Launcher]:
     if not options.launcher:
         return []
     kind = SlurmQueue if options.launcher == "slurm" else RayCluster
     cluster = kind(options)
     cleanup.callback(cluster.close)
-    head = gate.address or gate.listen(Address("0.0.0.0", DEFAULT_PORT), any_port=True)
+    head = server.address or server.listen(Address("0.0.0.0", DEFAULT_PORT), any_port=True)
     names = [f"{options.launcher}-{number}" for number in range(1, options.jobs + 1)]
     if isinstance(cluster, SlurmQueue):
         return [SlurmLauncher(name, mailbox, secret, cluster, head) for name in names]

@@ -11,12 +11,17 @@ import threading
 import time
 from pathlib import Path
 
-from farm.cluster.keys import write_private
-from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher
-from farm.cluster.launchers.settings import JOB_PATIENCE_SECONDS, JobSettings, shell_path
-from farm.cluster.mailbox import Mailbox
+from farm.cluster.events import Mailbox
+from farm.cluster.keys import Endpoints, Ticket, write_private
+from farm.cluster.launchers.base import (
+    JOB_PATIENCE_SECONDS,
+    SUPERVISOR,
+    Ended,
+    JobSettings,
+    Launcher,
+    shell_path,
+)
 from farm.cluster.options import Address, ClusterOptions
-from farm.cluster.ticket import Endpoints, Ticket
 from farm.errors import BadInput, import_extra
 from farm.files import cache_folder, expand_home
 from farm.process.python import python_command

@@ -7,13 +7,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher
-from farm.cluster.launchers.settings import shell_path
-from farm.cluster.mailbox import Mailbox
+from farm.cluster.events import Mailbox
+from farm.cluster.keys import Endpoints, Ticket
+from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher, shell_path
 from farm.cluster.options import SshHost
 from farm.cluster.scratch import Scratch
 from farm.cluster.ssh import SshProcess, ssh_command
-from farm.cluster.ticket import Endpoints, Ticket
 from farm.process.python import python_command
 
 _PORTS = range(20_000, 32_000)
@@ -35,7 +34,8 @@ class SshLauncher(Launcher):
     ) -> None:
         super().__init__(name, mailbox)
         self.lane_socket = f"lane{number}"
-        self._secret, self._host = secret, host
+        self._secret = secret
+        self._host = host
         self._sockets = [scratch.path / name for name in ("control", "results", self.lane_socket)]
         self._command = ssh_command(config)
         self._ssh: SshProcess | None = None

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from farm.cluster.messages import RUNNERS_KEPT
 from farm.cluster.scheduler import pacing
 from farm.cluster.scheduler.backlog import Backlog
-from farm.cluster.scheduler.slots import Slots
 from farm.cluster.scheduler.state import (
     Command,
     GiveUp,
@@ -19,6 +18,7 @@ from farm.cluster.scheduler.state import (
     Piece,
     Revoke,
     Slot,
+    Slots,
     Unfit,
     Work,
 )
@@ -31,6 +31,8 @@ RESCUE_SECONDS = 0.04
 
 
 class Scheduler:
+    """Call it with what happened, and then `decide` for what to do."""
+
     def __init__(self) -> None:
         self.orders: dict[int, Order] = {}
         self.unfinished = 0
@@ -56,7 +58,10 @@ class Scheduler:
 
     def abandon(self) -> None:
         """Forgets all orders. Their leases use up credit until the hosts give them back."""
-        self.orders, self.unfinished, self._backlog, self._probes = {}, 0, Backlog(), []
+        self.orders = {}
+        self.unfinished = 0
+        self._backlog = Backlog()
+        self._probes = []
         for slot in self._slots:
             slot.recent.clear()
             slot.failed_starts = 0

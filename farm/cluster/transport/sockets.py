@@ -109,8 +109,8 @@ class Channel:
             key = bytes.fromhex(str(frames[0].get("User-Id"))) if self._identifies else b""  # type: ignore[arg-type]
             yield Received(b"".join(frames), key, route)  # type: ignore[arg-type]
 
-    def watch(self) -> "Handshakes":
-        return Handshakes(self._network, self.socket)
+    def watch(self) -> "HandshakeMonitor":
+        return HandshakeMonitor(self._network, self.socket)
 
     def close(self, linger_seconds: float = 0.0) -> None:
         self._network.blocked.pop(self.socket, None)
@@ -126,7 +126,7 @@ class Channel:
         return self
 
 
-class Handshakes(Channel):
+class HandshakeMonitor(Channel):
     """Tells how a socket's connections fare."""
 
     _FAILED = (
@@ -191,7 +191,7 @@ class Network:
         return ready
 
     def close(self) -> None:
-        for channel in sorted(self.channels, key=lambda channel: not isinstance(channel, Handshakes)):
+        for channel in sorted(self.channels, key=lambda channel: not isinstance(channel, HandshakeMonitor)):
             channel.close()
         self.context.term()
 

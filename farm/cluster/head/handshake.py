@@ -6,37 +6,36 @@ from collections.abc import Callable
 import msgspec
 
 from farm.cluster import messages as wire
-from farm.cluster.head.catalogue import Catalogue
-from farm.cluster.head.roster import Roster, Session
-from farm.cluster.mailbox import Mailbox
+from farm.cluster.events import Mailbox
+from farm.cluster.head.roster import HostSession, Roster
+from farm.cluster.head.run import Catalogue
 from farm.cluster.options import LOCAL
-from farm.cluster.release import release, same_source
-from farm.cluster.transport.gate import Gate
+from farm.cluster.transport.connections import ServerSockets
 from farm.cluster.transport.sockets import Received
 
 _WARNING_SECONDS = 60.0
 
 
-class Door:
+class Handshake:
+    """Admits hosts of the same release that have the farm's key, and serves their requests for files."""
+
     def __init__(
         self,
-        gate: Gate,
+        server: ServerSockets,
         mailbox: Mailbox,
         roster: Roster,
         welcome: wire.Welcome,
-        drop: Callable[[Session, str, str], None],
+        drop: Callable[[HostSession, str, str], None],
     ) -> None:
-        self._gate, self._mailbox, self._roster, self._welcome, self._drop = (
-            gate,
-            mailbox,
-            roster,
-            welcome,
-            drop,
-        )
+        self._server = server
+        self._mailbox = mailbox
+        self._roster = roster
+        self._welcome = welcome
+        self._drop = drop
         self._warned_at = -math.inf
 
     def note_handshakes(self, now: float) -> None:
-        if "wrong key" in self._gate.handshakes.outcomes() and now - self._warned_at > _WARNING_SECONDS:
+        if "wrong key" in self._server.handshakes.outcomes() and now - self._warned_at > _WARNING_SECONDS:
             self._warned_at = now
             self._mailbox.notify(
                 "A host with the wrong key tried to join, and was turned away.", warning=True
@@ -44,7 +43,7 @@ class Door:
 
     def answer(self, received: Received, catalogue: Catalogue | None, now: float) -> None:
         try:
-            if received.key == self._gate.admission_key:
+            if received.key == self._server.admission_key:
                 reply = self._answer_newcomer(received, now)
             else:
                 reply = self._answer_member(received, catalogue)
@@ -52,7 +51,7 @@ class Door:
             reply = wire.Goodbye(finished=False)
             if session := self._roster.by_key.get(received.key) or self._roster.by_route.get(received.route):
                 self._drop(session, "lost", f"it sent a malformed message ({error})")
-        self._gate.control.send(reply, received.route)
+        self._server.control.send(reply, received.route)
         if isinstance(reply, wire.Refused):
             self._turn_away(received, reply.reason)
 
@@ -83,10 +82,10 @@ class Door:
             if (launcher and earlier.launcher is launcher) or earlier.hello.process == hello.process != "":
                 self._drop(earlier, "lost", "")
         try:
-            lane, port = self._gate.admit(hello.key, launcher.lane_socket if launcher else None)
+            lane, port = self._server.admit(hello.key, launcher.lane_socket if launcher else None)
         except OSError as error:
             return wire.Refused(f"the collector cannot open a lane for it: {error.strerror}.")
-        self._roster.add(Session(hello, route, lane, now, launcher))
+        self._roster.add(HostSession(hello, route, lane, now, launcher))
         lane.send(wire.Mark(0))
         return msgspec.structs.replace(self._welcome, lane_port=port)
 
@@ -103,9 +102,9 @@ class Door:
 def _mismatch(greeting: wire.Greeting) -> str:
     """The local supervisor is the collector's own copy, and a local run is spared reading the source."""
     same_protocol = greeting.protocol == wire.PROTOCOL
-    if same_protocol and (greeting.launch == LOCAL or same_source(greeting.release, release())):
+    if same_protocol and (greeting.launch == LOCAL or wire.same_source(greeting.release, wire.release())):
         return ""
-    text = f"it runs farm {greeting.release}, and the collector {release()}"
+    text = f"it runs farm {greeting.release}, and the collector {wire.release()}"
     if not same_protocol:
         text += f" (it speaks protocol version {greeting.protocol}, and the collector {wire.PROTOCOL})"
     return text

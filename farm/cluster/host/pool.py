@@ -1,28 +1,36 @@
-"""One worker process, as its supervisor sees it."""
+"""A host's workers: starting them, and replacing those that die, hang or are stopped."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
 import subprocess
 from dataclasses import dataclass
 
+import msgspec
+
 from farm.cluster import messages as wire
+from farm.cluster.host.devices import Allotment
 from farm.cluster.scratch import Scratch
 from farm.cluster.transport.sockets import Network
 from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS, Janitor
 from farm.process.python import ONE_THREAD, describe_exit, python_command
-from farm.process.resources import oom_kills
-from farm.process.watchdog import HANG_SECONDS, IDLE, RUNNING, STARTING, Watchdog
+from farm.process.resources import CoreClaims, oom_kills
+from farm.process.watchdog import HANG_SECONDS, IDLE, RUNNING, STARTING, AwakeClock, Watchdog
 
 STOPPED_SECONDS = 3.0
 CANCELLED_SECONDS = 3.0
 """An unwanted batch may run on this long, and as long again as a new worker would take to start."""
 SLOW_SECONDS = 60.0
+_LONGEST_STEP_SECONDS = 0.25
+"""A busy supervisor looks ten times a second. A longer gap means that the job was suspended."""
+_FAULT_PAUSES = (0.0, 1.0, 4.0)
+"""Before the successors of workers that the machine failed, since a shortage of memory may pass."""
 
 
 @dataclass(eq=False)
-class Seat:
+class WorkerPlace:
     """What a worker hands on to its successors."""
 
     core: int | None
@@ -33,7 +41,7 @@ class Seat:
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class ReadyTask:
     """A task that this host is ready to run."""
 
     setup: bytes
@@ -44,7 +52,7 @@ class WorkerProcess:
     """It takes batches from the first, and they wait in its socket until `start`."""
 
     def __init__(self, network: Network, scratch: Scratch, janitor: Janitor, name: str) -> None:
-        self.leases: dict[int, Prepared] = {}
+        self.leases: dict[int, ReadyTask] = {}
         self.used = False
         self._scratch = scratch
         self._janitor = janitor
@@ -53,7 +61,7 @@ class WorkerProcess:
         self._shared_memory = Watchdog.new_descriptor()
         self.watchdog = Watchdog(self._shared_memory)
         self._process: subprocess.Popen[bytes] | None = None
-        self._latest: Prepared | None = None
+        self._latest: ReadyTask | None = None
         self._cancelled: dict[int, float] = {}
         self._reading = (0, 0, IDLE)
         self._changed_at = 0.0
@@ -67,10 +75,10 @@ class WorkerProcess:
     def has_started(self) -> bool:
         return self._process is not None
 
-    def start(self, seat: Seat) -> None:
+    def start(self, place: WorkerPlace) -> None:
         self._oom_kills = oom_kills()
         reader, self._parent_pipe = os.pipe()
-        environment = {**os.environ, **ONE_THREAD, "PYGAME_HIDE_SUPPORT_PROMPT": "1", **seat.environment}
+        environment = {**os.environ, **ONE_THREAD, "PYGAME_HIDE_SUPPORT_PROMPT": "1", **place.environment}
         environment |= self._janitor.environment(self._name)
         # Simulators leave temporary files behind, most of all when they are killed.
         if self._scratch.is_where_asked:
@@ -89,18 +97,18 @@ class WorkerProcess:
             env=environment,
         )
         os.close(reader)
-        if seat.core is not None:
+        if place.core is not None:
             with contextlib.suppress(OSError):
-                os.sched_setaffinity(self._process.pid, {seat.core})
+                os.sched_setaffinity(self._process.pid, {place.core})
 
     def send(self, message: wire.Message) -> None:
         self._inbox.send(message)
 
-    def assign(self, assign: wire.Assign, prepared: Prepared) -> None:
-        if prepared is not self._latest:
-            self._inbox.send(prepared.setup)
+    def assign(self, assign: wire.Assign, ready: ReadyTask) -> None:
+        if ready is not self._latest:
+            self._inbox.send(ready.setup)
         self._inbox.send(assign)
-        self.leases[assign.lease] = self._latest = prepared
+        self.leases[assign.lease] = self._latest = ready
         self.used = True
 
     def cancel(self, lease: int, now: float) -> None:
@@ -199,3 +207,158 @@ class WorkerProcess:
             elif pid:
                 self._stopped_at = now if os.WIFSTOPPED(status) else None
         return self._process.returncode
+
+
+class WorkerPool:
+    """A successor starts only when its predecessor has gone, since a simulator may be one to a machine."""
+
+    def __init__(
+        self, network: Network, scratch: Scratch, allotment: Allotment, preload: wire.Preload
+    ) -> None:
+        self.rows = network.open("PULL").bind(scratch.endpoint("rows"))
+        self._network = network
+        self._scratch = scratch
+        self._preload = preload
+        self._names = (f"w{number}" for number in itertools.count())
+        self._clock = AwakeClock(_LONGEST_STEP_SECONDS)
+        self._now = 0.0
+        self._janitor = Janitor()
+        self._claims = CoreClaims()
+        self._places = [WorkerPlace(None, environment) for environment in allotment.environments()]
+        self._workers: dict[int, WorkerProcess] = {}
+        self._leaving: dict[int, WorkerProcess] = {}
+        self._holders: dict[int, int] = {}
+        for index in range(len(allotment.gpus)):
+            self._add(index)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @property
+    def leases(self) -> list[int]:
+        return list(self._holders)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._holders or self._leaving)
+
+    @property
+    def is_renewing(self) -> bool:
+        return bool(self._leaving)
+
+    def keep_time(self) -> None:
+        self._now = self._clock()
+
+    def assign(self, assign: wire.Assign, ready: ReadyTask) -> list[int]:
+        """Returns the leases that were given up to make room for a new process."""
+        index = assign.worker
+        dropped = []
+        if index in self._workers and assign.trial and self._workers[index].used:
+            dropped = self._retire(index)
+        if index not in self._workers:
+            self._add(index)
+        self._holders[assign.lease] = index
+        self._workers[index].watchdog.set_clock(self._now)
+        self._workers[index].assign(assign, ready)
+        return dropped
+
+    def cancel(self, lease: int) -> None:
+        if lease in self._holders:
+            self._workers[self._holders[lease]].cancel(lease, self._now)
+
+    def forget(self, lease: int, finished: bool = False) -> None:
+        if lease in self._holders:
+            index = self._holders.pop(lease)
+            self._workers[index].forget(lease)
+            if finished:
+                self._places[index].faults = 0
+
+    def examine(self) -> list[wire.Crashed | wire.Slow]:
+        """Replaces the workers that must be, and returns what the collector should hear."""
+        for index, worker in list(self._leaving.items()):
+            if worker.has_left(self._now):
+                self._leaving.pop(index).close()
+        reports = []
+        for index, worker in list(self._workers.items()):
+            self._start_if_free(index)
+            worker.watchdog.set_clock(self._now)
+            if report := worker.examine(self._now):
+                reports.append(report)
+            if isinstance(report, wire.Crashed):
+                self._replace(index, report.machine_fault)
+        return reports
+
+    def replace_faulted(self, crash: wire.Crashed) -> wire.Crashed:
+        """For a worker that reports a fault of the machine. The answer lists its other leases."""
+        if crash.lease not in self._holders:
+            return crash
+        dropped = self._replace(self._holders[crash.lease], machine_fault=True)
+        return msgspec.structs.replace(crash, dropped=[lease for lease in dropped if lease != crash.lease])
+
+    def renew(self) -> list[int]:
+        """Replaces every worker that has had a batch, and returns the leases that they held."""
+        dropped = []
+        for index in [index for index, worker in self._workers.items() if worker.used]:
+            dropped += self._retire(index)
+            self._add(index)
+        return dropped
+
+    def close(self) -> None:
+        """Waits for the workers to close their runners."""
+        everyone = [*self._leaving.values(), *self._workers.values()]
+        try:
+            self.keep_time()
+            for worker in self._workers.values():
+                worker.dismiss(self._now)
+            self._await_exits(everyone)
+        except (SystemExit, KeyboardInterrupt):
+            # Slurm's SIGTERM follows hard on the collector's goodbye.
+            self._await_exits(everyone)
+            raise
+        finally:
+            self._janitor.close()
+            for worker in everyone:
+                worker.close(sweep=False)
+            self._claims.release()
+            self.rows.close()
+
+    def _await_exits(self, workers: list[WorkerProcess]) -> None:
+        while not all(worker.has_left(self._now) for worker in workers):
+            self._network.wait([], 0.002)
+            self.keep_time()
+
+    def _add(self, index: int) -> None:
+        self._workers[index] = WorkerProcess(self._network, self._scratch, self._janitor, next(self._names))
+        self._workers[index].send(self._preload)
+        self._start_if_free(index)
+
+    def _start_if_free(self, index: int) -> None:
+        place = self._places[index]
+        if self._workers[index].has_started or index in self._leaving or self._now < place.free_at:
+            return
+        if place.core is None:
+            place.core = self._claims.claim()
+        self._workers[index].start(place)
+
+    def _replace(self, index: int, machine_fault: bool) -> list[int]:
+        used = self._workers[index].used
+        dropped = self._retire(index)
+        if machine_fault:
+            place = self._places[index]
+            place.free_at = self._now + _FAULT_PAUSES[min(place.faults, len(_FAULT_PAUSES) - 1)]
+            place.faults += 1
+        # One that never had a batch is replaced when one comes, or a bad import would spin here.
+        if used:
+            self._add(index)
+        return dropped
+
+    def _retire(self, index: int) -> list[int]:
+        worker = self._workers.pop(index)
+        worker.dismiss(self._now)
+        if worker.has_left(self._now):
+            worker.close()
+        else:
+            self._leaving[index] = worker
+        for lease in worker.leases:
+            del self._holders[lease]
+        return list(worker.leases)
