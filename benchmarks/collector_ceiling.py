@@ -24,6 +24,7 @@ from stragglers import free_address
 from farm.cluster import keys
 from farm.cluster import messages as wire
 from farm.cluster.columns import pack_rows
+from farm.cluster.head.roster import HostSession
 from farm.cluster.keys import Endpoints
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.scheduler.pacing import TARGET_SECONDS
@@ -31,7 +32,6 @@ from farm.cluster.transport.connections import Link
 from farm.cluster.transport.sockets import Network, raise_descriptor_limit
 from farm.jobs.engine import Engine
 from farm.jobs.job import Job, Plan
-from farm.jobs.session import HostSession
 from farm.report.progress import Display
 from farm.store.folder import RunFolder
 from farm.work import Rows, Task
