@@ -49,7 +49,7 @@ def open_session(
         with session:
             yield session
     except (KeyboardInterrupt, RunStopped) as error:
-        if session.folder:
+        if session.folder and session.folder.exists():
             command = shlex.join(["farm", "resume", str(session.folder), *farm.as_arguments()])
             error.add_note(f"What was finished is saved. To go on:\n  {command}")
         raise

@@ -68,6 +68,7 @@ def make_writable(path: Path) -> str:
             with replacing(path) as partial:
                 with contextlib.closing(Database(partial, "rwc")) as new:
                     new.apply(survey.inserts())
+                shutil.copymode(path, partial)
                 if damaged:
                     _keep_original(path)
         except OSError as error:

@@ -1,5 +1,6 @@
 """The release's commands, flags and Python names are all still there."""
 
+import importlib.util
 import inspect
 import json
 import pkgutil
@@ -23,9 +24,11 @@ def test_a_command_keeps_its_flags(command):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_can_be_imported(name):
-    if "nethack" in name:
-        pytest.importorskip("nle")
-    assert pkgutil.resolve_name(name) is not None
+    if "nethack" in name and not importlib.util.find_spec("nle"):
+        with pytest.raises(farm.BadInput, match="needs the 'nethack' extra"):
+            pkgutil.resolve_name(name)
+    else:
+        assert pkgutil.resolve_name(name) is not None
 
 
 @pytest.mark.parametrize("name", PARAMETERS)

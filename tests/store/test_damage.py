@@ -221,8 +221,10 @@ def format_1(tmp_path):
 
 
 def test_format_1_migrates_whole(format_1):
+    (format_1 / "results.sqlite").chmod(0o660)
     before = steps.opened(format_1)
     with RunFolder.open(format_1, write=True) as run:
+        assert run.results.database.path.stat().st_mode & 0o777 == 0o660
         assert not run.repaired
         assert not run.results.database.is_format_1
         assert run.results.failures("policy/1", 0, 20) == {3: "It broke."}
