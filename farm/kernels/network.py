@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.files import write_whole
 from farm.spaces import Space
+from farm.work import pack_array, unpack_array
 
 Activation = Literal["identity", "relu", "tanh", "leaky_relu", "elu", "sigmoid", "silu"]
 """With torch's default parameters."""
@@ -150,7 +151,7 @@ class Network:
         return self.program is not None and self.program.initial_state.size > 0
 
     def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self, enc_hook=_pack_array)
+        return msgspec.msgpack.encode(self, enc_hook=pack_array)
 
     def save(self, path: Path) -> None:
         write_whole(path, self.encode())
@@ -178,17 +179,12 @@ class Scaling:
 
 def encode_scalings(scalings: dict[str, Scaling]) -> bytes:
     """The keys are those of a Dict observation, or "" for an array."""
-    return msgspec.msgpack.encode(scalings, enc_hook=_pack_array)
+    return msgspec.msgpack.encode(scalings, enc_hook=pack_array)
 
 
 def load_scalings(path: Path) -> dict[str, Scaling]:
     return msgspec.msgpack.decode(path.read_bytes(), type=dict[str, Scaling], dec_hook=_unpack_array)
 
 
-def _pack_array(array: np.ndarray) -> tuple[str, tuple[int, ...], bytes]:
-    return array.dtype.str, array.shape, array.tobytes()
-
-
 def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
-    dtype, shape, data = packed
-    return np.frombuffer(data, dtype).reshape(shape).copy()
+    return unpack_array(*packed)
