@@ -125,6 +125,8 @@ def read_call(
     live = capture_env(env, values.pop("env_args", {}), values.get("imports", []), scratch, session)
     normalize = values.pop("normalize", None) or live.vec_normalize
     policies = [capture_policy(each, scratch, normalize) for each in given]
+    seats = values.get("seats", {})
+    values["seats"] = {agent: capture_policy(each, scratch, None) for agent, each in seats.items()}
     values.setdefault("frame_stack", live.frame_stack)
     settings = Settings(
         **values,

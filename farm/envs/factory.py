@@ -12,9 +12,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from farm.envs.conditions import arguments_at
+from farm.envs.multi_agent import GameInstance, RandomPlay, is_game, open_game, stock_game
 from farm.envs.scoring import Score, keep_score
 from farm.envs.spec import EnvSpec
-from farm.envs.wrappers import VectorRewards, apply_wrappers, has_vector_rewards
+from farm.envs.wrappers import VectorRewards, apply_wrappers, has_vector_rewards, wrap
 from farm.errors import BadInput, did_you_mean, install_hint
 from farm.inputs.references import import_module, is_reference, resolve_reference
 
@@ -51,10 +52,35 @@ def make_env(spec: EnvSpec, factory: Path | None, **overrides: Any) -> tuple[Any
     for module in spec.imports:
         import_module(module)
     env = _make_bare(spec, factory, {**spec.arguments, **arguments_at(spec.conditions, 0), **overrides})
+    if is_game(env):
+        return RandomPlay(_wrap_game(env, spec)), None
     if has_vector_rewards(env):
         env = VectorRewards(env)
     env, score = keep_score(env, wrapped=bool(spec.wrappers or spec.vec_wrappers))
     return apply_wrappers(env, spec), score
+
+
+def make_game(spec: EnvSpec, factory: Path | None, drawing: bool = False) -> GameInstance:
+    """A PettingZoo game, which for a video is `drawing`."""
+    if drawing:
+        with contextlib.suppress(BadInput):
+            return make_env(spec, factory, render_mode="rgb_array")[0].game
+    game = make_env(spec, factory)[0].game
+    if drawing:
+        # For a factory that takes no arguments. Most games look at this only when they draw.
+        game.env.unwrapped.render_mode = "rgb_array"
+    return game
+
+
+def _wrap_game(env: Any, spec: EnvSpec) -> GameInstance:
+    if spec.conditions or spec.vec_wrappers:
+        raise BadInput(
+            f"{spec.id} is a PettingZoo game, which takes no conditions and no VecEnv wrappers. "
+            "Change it with --env-arg and --wrapper."
+        )
+    for wrapper in spec.wrappers:
+        env = wrap(env, wrapper)
+    return open_game(env, spec.id)
 
 
 def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -> Any:
@@ -62,7 +88,7 @@ def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -
         make = pickle.loads(factory.read_bytes())
     elif is_reference(spec.id) and not _is_registered_by_import(spec.id):
         make = resolve_reference(spec.id)
-    else:
+    elif not (make := stock_game(spec.id)):
         return _make_registered(spec.id, arguments)
     try:
         env = make(**arguments)

@@ -11,6 +11,7 @@ import numpy as np
 from farm.envs.backends.classic import implements
 from farm.envs.gymnasium_slots import is_array_env
 from farm.envs.instance import Instance
+from farm.envs.multi_agent import RandomPlay
 from farm.envs.scoring import layers, time_limit_of
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.inputs.references import is_reference
@@ -30,8 +31,12 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
     instance = Instance(spec, spec.local_factory)
     env = instance.env
     stack = list(layers(env))
+    game = env.describe() if isinstance(env, RandomPlay) else None
+    if game:
+        stack += [env.game.env, env.game.env.unwrapped]
     homes = [_top_level(type(layer).__module__) for layer in stack]
     named = [*spec.imports, *(wrapper.reference for wrapper in spec.wrappers + spec.vec_wrappers)]
+    named += ["pettingzoo"] if game else []
     needed = {*homes, *map(_top_level, named), *_simulators_of(stack)} - {"farm", "__main__", "builtins"}
     stock = homes[-1] in _STOCK and {*homes, *needed} <= {*_TRUSTED, *_SIMULATORS}
     stock = stock and not (spec.factory or is_reference(spec.id))
@@ -50,6 +55,7 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
         else {},
         stock_match=stock_match(env, time_limit_of(stack)) if spec.factory else None,
         array=is_array_env(env),
+        game=game,
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
         modules=modules,

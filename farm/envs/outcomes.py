@@ -15,6 +15,10 @@ UNUSABLE_OUTPUT = "The policy's output is not finite."
 SUCCESS = "is_success"
 SUMMED = "sum:"
 """A metric with this prefix is summed over steps. Any other is read from the final info."""
+GAME_COLUMNS = "game/digest", "game/opening", "game/illegal", "game/charged"
+"""Of a game: digests of its moves and of its opening, if it has no chance; each agent's illegal moves; and
+the agent, counted from 1, whose error or illegal move ended it."""
+DIGEST, OPENING, ILLEGAL, CHARGED = GAME_COLUMNS
 
 
 def metric_column(key: str) -> str:
@@ -37,6 +41,8 @@ class Outcomes:
         self.slices = {key: [""] * count for key in slices}
         self.action_costs: np.ndarray | None = None
         """Of each episode, from a native loop. Evolution can take them as a score."""
+        self.extras: Columns = {}
+        """More columns to store."""
         self.summed = [key for key in metrics if key.startswith(SUMMED)]
 
     def note_step(self, index: int, info: Mapping[str, Any]) -> None:
@@ -65,6 +71,10 @@ class Outcomes:
         """Leaves nothing of the episode, so that the row is the same however it failed."""
         self.returns[index], self.lengths[index], self.status[index] = np.nan, 0, FAILED
         self.failures[index] = reason
+        self.clear(index)
+
+    def clear(self, index: int) -> None:
+        """Forgets an episode's metrics and labels."""
         for values in self.metrics.values():
             values[index] = np.nan
         for labels in self.slices.values():
@@ -86,6 +96,7 @@ class Outcomes:
         columns: Columns = {"return": self.returns, "length": self.lengths, "status": self.status}
         columns |= {metric_column(key): v for key, v in self.metrics.items() if not np.isnan(v).all()}
         columns |= {slice_column(key): labels for key, labels in self.slices.items()}
+        columns |= self.extras
         failures = {start + index: reason for index, reason in self.failures.items()}
         return Rows(start, start + len(self.returns), columns, failures, computed_by)
 

@@ -13,6 +13,9 @@ from farm.work import FileRef
 DEFAULT_MAX_STEPS = 100_000
 """For environments that state no limit of their own."""
 
+MASK = "action_mask"
+"""Where PettingZoo keeps an agent's legal moves, in its observation or its info."""
+
 Flaw = Literal["global generators", "carries state", "both", "ignores seed"]
 
 
@@ -45,6 +48,22 @@ class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
         return Path(self.factory.path) if self.factory else None
 
 
+class AgentInfo(msgspec.Struct, frozen=True):
+    observations: Space
+    actions: Space
+    has_masks: bool
+
+
+class MultiAgentInfo(msgspec.Struct, frozen=True):
+    """What is known of a PettingZoo game."""
+
+    agents: dict[str, AgentInfo]
+    """In the order of `possible_agents`."""
+    turn_based: bool
+    has_chance: bool
+    """False if the same moves gave the same game on every seed that was tried."""
+
+
 class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What making the environment showed, and then a few episodes of random actions."""
 
@@ -62,6 +81,8 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     """For a factory that makes nothing but a stock classic-control environment: that one."""
     array: bool = False
     """It is an `ArrayEnv`."""
+    game: MultiAgentInfo | None = None
+    """For a game. Each of its agents has spaces of its own, and those above mean nothing."""
     has_masks: bool = False
     """It has an `action_masks` method."""
     versions: dict[str, str]

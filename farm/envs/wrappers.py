@@ -18,12 +18,12 @@ def apply_wrappers(env: Any, spec: EnvSpec) -> Any:
     if (spec.wrappers or spec.vec_wrappers) and not isinstance(env, gym.Env):
         raise BadInput("Wrappers need a Gymnasium environment. Drop them, or build them into the array one.")
     for wrapper in spec.wrappers:
-        env = _wrap(env, wrapper)
+        env = wrap(env, wrapper)
     env = apply_conditions(env, spec.conditions, spec.max_steps)
     return _ThroughVecWrappers(env, spec.vec_wrappers) if spec.vec_wrappers else env
 
 
-def _wrap(env: Any, wrapper: WrapperSpec) -> Any:
+def wrap(env: Any, wrapper: WrapperSpec) -> Any:
     reference = wrapper.reference
     stock_time_feature = reference.startswith("sb3_contrib.") and reference.endswith("TimeFeatureWrapper")
     if stock_time_feature and isinstance(env.observation_space, gym.spaces.Box):
@@ -78,7 +78,7 @@ class _ThroughVecWrappers(gym.Wrapper):
         self._inner = resolve_reference("stable_baselines3.common.vec_env:DummyVecEnv")([lambda: env])
         self._outer = self._inner
         for wrapper in wrappers:
-            self._outer = _wrap(self._outer, wrapper)
+            self._outer = wrap(self._outer, wrapper)
         self.observation_space, self.action_space = self._outer.observation_space, self._outer.action_space
         self._after_own_reset: Any = None
 

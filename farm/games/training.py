@@ -122,6 +122,7 @@ def game_task(
         shipped={**facts.code, **shipped},
         packages=("torch", *facts.packages),
         most_batch=1,
+        uses_gpu=True,
         stall_seconds=_STALL_SECONDS,
         unstored=("state", "saved"),
     )

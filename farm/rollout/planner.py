@@ -16,6 +16,7 @@ from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
 from farm.policies.formats import FORMATS
 from farm.policies.sources import Policy, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
+from farm.rollout.seats import SeatPlanner
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 
@@ -54,6 +55,9 @@ class Planner:
 
     def plan(self, policies: Sequence[Policy], settings: Settings) -> list[RolloutSpec]:
         """A spec for each policy, or for each model of a folder."""
+        if settings.seats and not policies:
+            (_, first), *others = settings.seats.items()
+            return self.plan([first], dataclasses.replace(settings, seats=dict(others)))
         if not policies:
             raise BadInput(
                 "No policy was given. Name an SB3 zip, an RL Zoo folder, `random` or module:Agent."
@@ -117,6 +121,8 @@ class Planner:
         settings: Settings,
     ) -> RolloutSpec:
         """A policy on an environment, if it fits, with no back end yet."""
+        if info.game:
+            raise BadInput(f"{env.id} is a PettingZoo game. Play it with farm eval, compare or tournament.")
         spec = RolloutSpec(
             policy=policy,
             env=env,
@@ -164,6 +170,10 @@ class Planner:
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
         env, info = self.environment(found.name, training, settings)
         policy = prepare_policy(dataclasses.replace(found, training=training), self.helper, env.imports)
+        if info.game:
+            return self.place(SeatPlanner(self, env, info, settings).plan(policy, training), settings)
+        if settings.seats or settings.openings:
+            raise BadInput(f"--seat and --openings are for PettingZoo games, and {env.id} is not one.")
         spec = self.match(policy, env, info, training, settings)
         if settings.set:
             checked = self.check_conditions(
@@ -187,6 +197,8 @@ class Planner:
 
 def _obstacle(name: str, spec: RolloutSpec) -> str | None:
     backend = BACKENDS[name]
+    if spec.seats and not backend.runner:
+        return f"{spec.env.id} is a PettingZoo game, which cannot run on {backend.title}. Drop --engine."
     if spec.env.conditions and not backend.takes_conditions:
         return f"{backend.title} runs only the stock environment, with no conditions. Drop --engine."
     return backend.obstacle(spec)

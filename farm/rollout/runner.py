@@ -10,7 +10,7 @@ from farm.envs.backends import BACKENDS, NativeLoop
 from farm.envs.outcomes import Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput
-from farm.inputs.references import import_module
+from farm.inputs.references import import_module, resolve_reference
 from farm.kernels.network import Network
 from farm.policies.actor import Actor, GroupActor
 from farm.policies.runtimes import NetworkRuntime, build_actor
@@ -31,6 +31,8 @@ def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
 
 
 def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
+    if spec.backend.runner:
+        return resolve_reference(spec.backend.runner)(spec, run_seed, files)
     if spec.fused:
         network = cast(NetworkRuntime, spec.runtime).network(spec.policy, files)
         if loop := open_native_loop(spec, files, network):

@@ -104,6 +104,18 @@ class Settings:
         {}, "settings", "A fixed condition, such as obs-noise=0.1. Repeats.", metavar="NAME=VALUE"
     )
 
+    seats: Mapping[str, Any] = option(
+        {},
+        "settings",
+        "In a game, another policy for this agent or type. Repeats.",
+        flag="--seat",
+        metavar="AGENT=POLICY",
+        group="episodes",
+    )
+    openings: int | None = _episodes(
+        None, "whole", "In a game, make this many first moves at random, by the seed.", limits=(0, 10**6)
+    )
+
     imports: Sequence[str] = _code(
         (),
         "text",
@@ -124,6 +136,12 @@ class Settings:
             from farm.envs.conditions import read_conditions
 
             object.__setattr__(self, "set", read_conditions(self.set))
+        # A flag's value is read as a literal, so a file named 100 arrives as a number.
+        seats = {
+            str(agent): str(each) if isinstance(each, int | float) else each
+            for agent, each in self.seats.items()
+        }
+        object.__setattr__(self, "seats", seats)
         self._fold_stochastic()
         check_limits(self)
         for flag, amount in (("--episode-timeout", self.episode_timeout), ("--precision", self.precision)):

@@ -1,6 +1,7 @@
 """The plan for one policy's episodes. A run stores it, and each worker builds from it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -25,6 +26,18 @@ _STEPPED_BATCH_SECONDS = 1.2
 """Slots fall idle at the end of a batch, so a loop that Python steps wants fewer, longer batches."""
 
 
+class Seat(msgspec.Struct, frozen=True, kw_only=True):
+    """A policy, and those agents of a game that it plays with the same spaces."""
+
+    agents: list[str]
+    spec: "RolloutSpec"
+    """The policy on one such agent's spaces, as it sees them."""
+    part: str | None = None
+    """The key of the one part of an observation that it sees, if it sees no more."""
+    scored: bool = True
+    """Whether these agents' returns make the score."""
+
+
 class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Everything but the seed that decides a row, and the ways in which a row may be computed."""
 
@@ -39,6 +52,10 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     episode_timeout: float | None = None
     metrics: list[str] = []
     slices: list[str] = []
+    seats: list[Seat] = []
+    """Of a game. `policy` is then the one that is scored."""
+    openings: int = 0
+    """How many of a game's first steps are random."""
     warnings: list[str] = []
 
     @property
@@ -81,7 +98,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def code(self) -> dict[str, FileRef]:
         """The user's modules that the policy and the environment import."""
-        return self.info.code | self.policy.code
+        seated = {path: file for seat in self.seats for path, file in seat.spec.code.items()}
+        return self.info.code | self.policy.code | seated
 
     def warning(self, *texts: str) -> Self:
         """With more warnings."""
@@ -94,7 +112,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     def inputs(self) -> list[FileRef]:
         """The files, other than code, whose change would change the rows."""
-        return [file for file in (self.policy.source, self.policy.statistics, self.env.factory) if file]
+        own = [file for file in (self.policy.source, self.policy.statistics, self.env.factory) if file]
+        return own + [file for seat in self.seats for file in seat.spec.inputs()]
 
     def located(self, run: RunFolder) -> Self:
         """With the run's own copies of the files that it keeps."""
@@ -104,14 +123,22 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
             statistics=self.policy.statistics and run.locate(self.policy.statistics),
         )
         env = replace(self.env, factory=self.env.factory and run.locate(self.env.factory))
-        return replace(self, policy=policy, env=env)
+        seats = [replace(seat, spec=seat.spec.located(run)) for seat in self.seats]
+        return replace(self, policy=policy, env=env, seats=seats)
 
     def files(self, helper: Helper) -> dict[str, FileRef]:
         """What a worker reads."""
-        files = policy_files(self.policy, helper, self.env.imports)
+        files = {} if self.seats else policy_files(self.policy, helper, self.env.imports)
+        for number, seat in enumerate(self.seats):
+            files |= {f"{number}/{key}": file for key, file in seat.spec.files(helper).items()}
         if self.env.factory:
             files["factory"] = self.env.factory
         return files
+
+    def seat_files(self, seat: Seat, files: Mapping[str, Path]) -> dict[str, Path]:
+        """A seat's share of the `files`."""
+        prefix = f"{self.seats.index(seat)}/"
+        return {key.removeprefix(prefix): path for key, path in files.items() if key.startswith(prefix)}
 
     def task(
         self, name: str, seed: int, files: Mapping[str, FileRef], shipped: Mapping[str, FileRef]
@@ -136,7 +163,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def _packages(self) -> tuple[str, ...]:
-        needed = policy_packages(self.policy)
+        needed = policy_packages(self.policy).union(*(policy_packages(s.spec.policy) for s in self.seats))
         if self.backend.runs_env_code:
             needed.update(self.info.modules)
         own = {path.partition("/")[0].removesuffix(".py") for path in self.code}
@@ -145,4 +172,5 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     def _stall_seconds(self) -> float:
         """With room to make an environment or load a policy, which is no part of an episode."""
         room = 2 + 2 * self.info.build_seconds + self.runtime.start_seconds
+        room += sum(seat.spec.runtime.start_seconds for seat in self.seats)
         return (self.episode_timeout or DEFAULT_STALL_SECONDS) + room

@@ -1,11 +1,12 @@
 """An episode played again with a camera on it, and streamed through ffmpeg into an mp4 or a gif."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from farm.errors import BadInput, import_extra, install_hint
 from farm.files import replacing
+from farm.inputs.references import resolve_reference
 from farm.rollout.observers import UNCOUNTED, Episodes, Observer, Step
 from farm.rollout.runner import LoopRunner
 from farm.rollout.spec import RolloutSpec
@@ -114,12 +116,16 @@ class Camera(Observer):
             row = episodes.rows[slot]
             if row == UNCOUNTED or episodes.seeds[row] != self._seed:
                 continue
-            try:
-                picture, metadata = episodes.env.render(slot)
-                self._video.add(picture, metadata.get("render_fps") or _USUAL_RATE)
-            except Exception as error:
-                cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
-                raise BadInput(f"Cannot film {self._env_id}: {cause}. {_remedy(error)}") from error
+            self.add_frame(functools.partial(episodes.env.render, slot))
+
+    def add_frame(self, render: Callable[[], tuple[Any, Mapping[str, Any]]]) -> None:
+        """`render` gives a picture, and the environment's metadata."""
+        try:
+            picture, metadata = render()
+            self._video.add(picture, metadata.get("render_fps") or _USUAL_RATE)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+            raise BadInput(f"Cannot film {self._env_id}: {cause}. {_remedy(error)}") from error
 
 
 def record_video(
@@ -132,6 +138,11 @@ def record_video(
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     start = episode - episode % spec.group
     seed = int(episode_seeds(run_seed, episode, episode + 1)[0])
+    if spec.backend.runner:
+        with writing_video(path) as video:
+            camera = Camera(video, seed, spec.env.id)
+            runner = resolve_reference(spec.backend.runner)(spec, run_seed, files, camera)
+            return runner.run(Batch(episode, episode + 1))
     slots = spec.backend.open_for_video(spec, files.get("factory"), spec.policy.group_slots or 1)
     with contextlib.closing(slots), writing_video(path) as video:
         runner = LoopRunner(spec, run_seed, files, slots, [Camera(video, seed, spec.env.id)])

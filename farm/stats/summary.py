@@ -1,7 +1,7 @@
 """The figures that describe one policy's returns. Every evaluation imports this, so it stays light."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -30,16 +30,20 @@ class Summary:
     """One sentence, if the sample is too small or too skewed for the interval to be trusted."""
 
 
-def summarize(values: np.ndarray, rate: bool = False) -> Summary:
+def summarize(values: np.ndarray, rate: bool = False, counted: int | None = None) -> Summary:
     """Takes the values of scored episodes only. Its extra memory is one copy of them.
 
-    With `rate`, values that are all 0 or 1 get the exact interval of a rate.
+    With `rate`, values that are all 0 or 1 get the exact interval of a rate. `counted` is how many
+    values the interval takes there to be, if some only repeat others.
     """
     values = np.asarray(values)
     moments = Moments.of(values)
     ordered = values.astype(np.float64) if len(values) else np.array([math.nan])
     ordered.sort()
-    exact = rate and is_rate(values)
+    exact = rate and counted is None and is_rate(values)
+    evidence = moments if counted is None else replace(moments, count=counted)
+    if evidence.count < 2:
+        evidence = replace(evidence, std=math.nan)
     return Summary(
         count=moments.count,
         mean=moments.mean,
@@ -49,8 +53,8 @@ def summarize(values: np.ndarray, rate: bool = False) -> Summary:
         minimum=float(ordered[0]),
         maximum=float(ordered[-1]),
         quantiles={share: _quantile(ordered, share) for share in QUANTILES},
-        ci=rate_interval(values.sum(), len(values)) if exact else moments.interval(),
-        caveat=None if exact else moments.caveat(),
+        ci=rate_interval(values.sum(), len(values)) if exact else evidence.interval(),
+        caveat=None if exact else evidence.caveat(),
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Toy(ParallelEnv):
@@ -159,3 +159,137 @@ def rock_paper_scissors(folder, **hparams):
     return write_rollout(
         folder, "RockPaperScissors", policies | {"rival_policy_0": mixture([0.5, 0.3, 0.2])}, **hparams
     )
+
+
+class Relay(AECEnv):
+    """Turn-based, with chance. Each move pays the mover and the one before; `late_0` joins and leaves."""
+
+    metadata = {"name": "relay"}
+    possible_agents = ("runner_0", "runner_1", "late_0")
+
+    def observation_space(self, agent):
+        return spaces.Box(-10, 10, (3,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(4)
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.time, self.before = np.random.default_rng(seed), 0, None
+        self.agents, self.rewards, self._cumulative_rewards = [], {}, {}
+        self.terminations, self.truncations, self.infos = {}, {}, {}
+        self.join("runner_0")
+        self.join("runner_1")
+        self.joins_at = self.rng.integers(2, 18)
+        self.choose_mover()
+
+    def join(self, agent):
+        self.agents.append(agent)
+        self.rewards[agent] = self._cumulative_rewards[agent] = 0.0
+        self.terminations[agent] = self.truncations[agent] = False
+        self.infos[agent] = {}
+
+    def choose_mover(self):
+        self.agent_selection = self.rng.choice(
+            [each for each in self.agents if not self.terminations[each]]
+        ).item()
+        self.shown = self.rng.normal(2, 3, 3).astype(np.float32)
+        self.infos[self.agent_selection] = {"time": self.time}
+
+    def observe(self, agent):
+        return self.shown
+
+    def step(self, action):
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            return self._was_dead_step(action)
+        self._clear_rewards()
+        self._cumulative_rewards[agent] = 0.0
+        self.rewards[agent] = float(action)
+        if self.before in self.agents:
+            self.rewards[self.before] += 0.25 * (action + 1)
+        self._accumulate_rewards()
+        self.time, self.before = self.time + 1, agent
+        if self.time == self.joins_at:
+            self.join("late_0")
+        if agent == "late_0" and action >= 2:
+            self.terminations[agent] = True
+        if self.time == 14:
+            self.truncations = dict.fromkeys(self.agents, True)
+        self.choose_mover()
+        self._deads_step_first()
+        return None
+
+
+class Shifts(Toy):
+    """Parallel, with masks in its infos. `rival_0` joins after the first step, and leaves when it plays 0."""
+
+    steps, seen = 6, spaces.Box(-1, 1, (2,))
+
+    def reset(self, seed=None, options=None):
+        observations, _ = super().reset(seed)
+        self.agents = ["learner_0"]
+        return observations, self.masks(self.agents)
+
+    def step(self, actions):
+        assert all(self.legal[agent][action] for agent, action in actions.items())
+        observations, rewards, ended, cut, _ = super().step(actions)
+        if self.time == 1:
+            self.agents = self.possible_agents[:]
+            observations["rival_0"] = self.observe("rival_0")
+        return observations, rewards, ended, cut, self.masks(observations)
+
+    def masks(self, agents):
+        self.legal = {agent: self.rng.permutation([1, 1, 0]).astype(np.int8) for agent in agents}
+        return {agent: {"action_mask": self.legal[agent]} for agent in agents}
+
+    def observe(self, agent):
+        return self.rng.uniform(-1, 1, 2).astype(np.float32)
+
+    def ends(self, agent):
+        return self.time == self.steps or (agent == "rival_0" and self.last[agent] == 0)
+
+    def reward(self, agent, actions):
+        return actions[agent] + 0.1 * len(actions)
+
+
+class Scripted:
+    """An agent with `batched_step` that always makes one move."""
+
+    move = 0
+
+    def __init__(self, num_envs, num_actions):
+        pass
+
+    def batched_step(self, observations, rewards, dones, infos):
+        return [self.choose(observation) for observation in observations]
+
+    def choose(self, observation):
+        return self.move
+
+
+class Rock(Scripted):
+    move = 0
+
+
+class Paper(Scripted):
+    move = 1
+
+
+class Scissors(Scripted):
+    move = 2
+
+
+class Outside(Scripted):
+    move = 99
+
+
+class FirstLegal(Scripted):
+    def choose(self, observation):
+        return observation["action_mask"].argmax()
+
+
+class Faulty(FirstLegal):
+    def choose(self, observation):
+        if observation["observation"].sum() > 1:
+            raise KeyError("out of book")
+        return super().choose(observation)

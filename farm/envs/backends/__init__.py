@@ -42,6 +42,8 @@ class Backend:
     """Whether workers import and run the environment's own modules."""
     takes_conditions: ClassVar[bool] = False
     """Whether it makes the environment as `make_env` does, with the spec's conditions."""
+    runner: ClassVar[str] = ""
+    """`module:Class`, if it has no `Slots` and plays in a loop of its own. See `GameRunner`."""
     slots: ClassVar[int] = 32
     """How many episodes it should step together."""
     least_batch: ClassVar[int] = 1
@@ -77,6 +79,7 @@ class Backend:
 
 BACKENDS: Registry[Backend] = Registry(
     {
+        "pettingzoo": "farm.envs.backends.pettingzoo:PettingZooBackend",
         "array": "farm.envs.backends.python:ArrayBackend",
         "classic": "farm.envs.backends.classic:ClassicBackend",
         "envpool": "farm.envs.backends.envpool:EnvPoolBackend",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from farm.envs.conditions import describe_conditions
+from farm.jobs.episodes.games import describe_score, describe_seats
 from farm.jobs.job import Plan
 from farm.report.numbers import count, listed, number
 from farm.rollout.spec import RolloutSpec
@@ -27,6 +28,11 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
         ),
         ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
+    if games := [spec for spec in specs if spec.seats]:
+        facts += [
+            ("Seats", listed(map(describe_seats, games))),
+            ("Score", listed(map(describe_score, games))),
+        ]
     return Plan(facts, merge_alike((spec.name, text) for spec in specs for text in spec.warnings))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from farm.envs.outcomes import STATUS_NAMES, TERMINATED, TRUNCATED
 from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
+from farm.jobs.episodes.games import describe_score, describe_seats
 from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
 from farm.report.document import (
@@ -29,7 +30,7 @@ from farm.report.document import (
     Values,
     describe,
 )
-from farm.report.numbers import compact, count, duration, estimate, number, percent
+from farm.report.numbers import compact, count, duration, estimate, listed, number, percent
 from farm.stats.moments import Moments
 from farm.stats.summary import QUANTILES, Summary
 
@@ -59,6 +60,12 @@ def describe_evaluation(result: EvaluationResult) -> Document:
 def closing_section(result: EvaluationResult, facts: Sequence[tuple[str, str]] = ()) -> Section:
     speed = f", {compact(result.steps / result.seconds)} steps a second" if result.seconds else ""
     work = f"{count(result.steps, 'step')} in {duration(result.seconds)}{speed}"
+    if games := [each.spec for each in result.results if each.spec.seats]:
+        facts = [
+            *facts,
+            ("Seats", listed(map(describe_seats, games))),
+            ("Score", listed(map(describe_score, games))),
+        ]
     return Section(
         "", [Facts([*facts, ("Work", work), ("Run", str(result.run))]), *map(Caution, result.warnings)]
     )

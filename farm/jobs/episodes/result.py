@@ -18,7 +18,7 @@ from farm.report.document import Reported
 from farm.report.numbers import count, number
 from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
-from farm.stats.summary import Summary, rate_interval, summarize
+from farm.stats.summary import Summary, summarize
 from farm.store.results import Activity
 
 
@@ -87,7 +87,7 @@ class PolicyResult(Scores):
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.rows.scores())
+        return summarize(self.rows.scores(), counted=self.rows.counted(self.returns))
 
     @property
     def unscored(self) -> int:
@@ -99,12 +99,15 @@ class PolicyResult(Scores):
 
     @cached_property
     def metric_figures(self) -> dict[str, dict[str, Any]]:
-        return {key: _metric_figures(values[~np.isnan(values)]) for key, values in self.metrics.items()}
+        return {
+            key: _metric_figures(values[~np.isnan(values)], self.rows.counted(values))
+            for key, values in self.metrics.items()
+        }
 
     @cached_property
     def slices(self) -> dict[str, dict[str, Summary]]:
         """For each key, the scores of each value. Episodes that gave none are under the empty text."""
-        return {key: _by_label(labels, self.returns) for key, labels in self.rows.slices.items()}
+        return {key: _by_label(labels, self.rows) for key, labels in self.rows.slices.items()}
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -136,6 +139,7 @@ class PolicyResult(Scores):
                 key: {label: _slice_figures(each) for label, each in groups.items()}
                 for key, groups in self.slices.items()
             },
+            **(self.rows.games.to_json(self.returns) if self.rows.games else {}),
             "warnings": self.warnings,
         }
 
@@ -157,6 +161,8 @@ class PolicyResult(Scores):
                 f"{count(self.unscored, 'episode')} of {name} failed and are in no statistic, "
                 "which may flatter it. --failed-return gives them a score."
             )
+        if self.rows.games:
+            yield from self.rows.games.warnings(self.returns)
         if not self.episodes:
             return
         if of_interval and self.summary.caveat:
@@ -253,9 +259,8 @@ class EvaluationResult(Scores, Reported):
         }
 
 
-def _metric_figures(values: np.ndarray) -> dict[str, Any]:
-    summary = summarize(values)
-    rate = bool(len(values)) and bool(np.isin(values, (0, 1)).all())
+def _metric_figures(values: np.ndarray, counted: int | None) -> dict[str, Any]:
+    summary = summarize(values, rate=True, counted=counted)
     return {
         "episodes": len(values),
         "mean": summary.mean,
@@ -264,7 +269,7 @@ def _metric_figures(values: np.ndarray) -> dict[str, Any]:
         "median": summary.median,
         "min": summary.minimum,
         "max": summary.maximum,
-        "ci": list(rate_interval(int(values.sum()), len(values)) if rate else summary.ci or (None, None)),
+        "ci": list(summary.ci or (None, None)),
     }
 
 
@@ -273,11 +278,15 @@ def _slice_figures(summary: Summary) -> dict[str, Any]:
     return {"episodes": summary.count, "mean": summary.mean, "median": summary.median, "ci": ci}
 
 
-def _by_label(labels: list[str], returns: np.ndarray) -> dict[str, Summary]:
+def _by_label(labels: list[str], episodes: Episodes) -> dict[str, Summary]:
+    returns = episodes.returns
     rows = defaultdict(list)
     for row in np.flatnonzero(~np.isnan(returns)).tolist():
         rows[labels[row]].append(row)
-    return {label: summarize(returns[rows[label]]) for label in sorted(rows, key=_natural)}
+    return {
+        label: summarize(returns[rows[label]], counted=episodes.counted(returns, rows[label]))
+        for label in sorted(rows, key=_natural)
+    }
 
 
 def _natural(label: str) -> tuple[float, str]:

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.outcomes import FAILED, STATUS_NAMES, SUCCESS, metric_column, slice_column
+from farm.envs.outcomes import (
+    FAILED,
+    GAME_COLUMNS,
+    ILLEGAL,
+    STATUS_NAMES,
+    SUCCESS,
+    metric_column,
+    slice_column,
+)
+from farm.jobs.episodes.games import Games
 from farm.jobs.job import Export
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import seeds_of
@@ -33,9 +42,18 @@ class Episodes:
     slices: dict[str, list[str]]
     failures: dict[int, str]
     """By episode number."""
+    games: Games | None = None
 
     def seeds(self, rows: Any = slice(None)) -> np.ndarray:
         return seeds_of(self.run_seed, self.numbers[rows])
+
+    def counted(self, values: np.ndarray, rows: Any = slice(None)) -> int | None:
+        """How many of a column's values in these rows are evidence, if identical games make them fewer."""
+        if not self.games:
+            return None
+        given = np.arange(len(values))[rows][~np.isnan(values[rows])]
+        counted = self.games.counted(given)
+        return counted if counted < len(given) else None
 
     def scores(self) -> np.ndarray:
         """The returns that statistics use."""
@@ -65,7 +83,20 @@ def read_episodes(
     }
     metrics = {key: v for key, v in metrics.items() if key in spec.metrics or not np.isnan(v).all()}
     slices = {key: [label for t in tables for label in _labels(t, slice_column(key))] for key in spec.slices}
-    return Episodes(seed, sum(map(len, wanted)), numbers, returns, lengths, status, metrics, slices, failures)
+    total = sum(map(len, wanted))
+    games = _games(tables, spec)
+    return Episodes(seed, total, numbers, returns, lengths, status, metrics, slices, failures, games)
+
+
+def _games(tables: list[Table], spec: RolloutSpec) -> Games | None:
+    if not spec.info.game:
+        return None
+    columns = []
+    for name in GAME_COLUMNS:
+        shape = (len(spec.info.game.agents),) if name == ILLEGAL else ()
+        parts = [t.columns.get(name, np.zeros((len(t.stored), *shape), np.int64)) for t in tables]
+        columns.append(_join(tables, list(map(np.asarray, parts))))
+    return Games(spec, *columns)
 
 
 def _join(tables: list[Table], columns: list[np.ndarray]) -> np.ndarray:
