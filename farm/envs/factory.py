@@ -12,10 +12,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from farm.envs.conditions import arguments_at
+from farm.envs.mixture import Mixture
 from farm.envs.multi_agent import GameInstance, RandomPlay, is_game, open_game, stock_game
-from farm.envs.scoring import Score, keep_score
+from farm.envs.old_gym import make_old, modernized, old_registration
 from farm.envs.spec import EnvSpec
-from farm.envs.wrappers import VectorRewards, apply_wrappers, has_vector_rewards, wrap
+from farm.envs.wrappers import apply_wrappers, wrap
 from farm.errors import BadInput, did_you_mean, install_hint
 from farm.inputs.references import import_module, is_reference, resolve_reference
 
@@ -47,17 +48,20 @@ _EXTRAS = {
 }
 
 
-def make_env(spec: EnvSpec, factory: Path | None, **overrides: Any) -> tuple[Any, Score | None]:
-    """The wrapped environment, and its true score if a wrapper might change rewards or endings."""
+def make_env(spec: EnvSpec, factory: Path | None, **overrides: Any) -> tuple[Any, Any]:
+    """The user's stack of wrappers, and the layer of it whose steps make up the return and the length.
+
+    That layer is None where the outermost one will do. For a `Mixture` there is a list, one for each member.
+    """
     for module in spec.imports:
         import_module(module)
     env = _make_bare(spec, factory, {**spec.arguments, **arguments_at(spec.conditions, 0), **overrides})
     if is_game(env):
         return RandomPlay(_wrap_game(env, spec)), None
-    if has_vector_rewards(env):
-        env = VectorRewards(env)
-    env, score = keep_score(env, wrapped=bool(spec.wrappers or spec.vec_wrappers))
-    return apply_wrappers(env, spec), score
+    if isinstance(env, Mixture):
+        members, scored = zip(*(apply_wrappers(member, spec) for member in env.members), strict=True)
+        return Mixture(members, env.first_seed), list(scored)
+    return apply_wrappers(env, spec)
 
 
 def make_game(spec: EnvSpec, factory: Path | None, drawing: bool = False) -> GameInstance:
@@ -89,9 +93,9 @@ def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -
     elif is_reference(spec.id) and not _is_registered_by_import(spec.id):
         make = resolve_reference(spec.id)
     elif not (make := stock_game(spec.id)):
-        return _make_registered(spec.id, arguments)
+        return _make_registered(spec, arguments)
     try:
-        env = make(**arguments)
+        env = modernized(make(**arguments))
     except Exception as error:
         raise _cannot_make(spec.id, error) from error
     if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
@@ -104,15 +108,24 @@ def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -
 def _is_registered_by_import(text: str) -> bool:
     """Gymnasium reads `module:Name` as "import this, then make that id"."""
     module, _, name = text.partition(":")
-    return not hasattr(import_module(module), name) and name in gym.registry
+    return not hasattr(import_module(module), name) and bool(name in gym.registry or old_registration(name))
 
 
-def _make_registered(text: str, arguments: dict[str, Any]) -> Any:
-    env_id = registered_id(text)
+def _make_registered(spec: EnvSpec, arguments: dict[str, Any]) -> Any:
+    module, _, name = spec.id.rpartition(":")
+    if module:
+        import_module(module)
+    old = old_registration(name) if module or spec.imports else None
+    env_id = name if old else registered_id(spec.id)
     try:
+        if old:
+            return make_old(old, arguments)
+        if spec.wrappers and not spec.monitored:
+            # They may reach through as many layers as `make` puts there.
+            return modernized(gym.make(env_id, **arguments))
         # farm always resets first, and a wrapper that checks it costs 2% of a cheap step.
         unchecked = dataclasses.replace(gym.registry[env_id], order_enforce=False)
-        return gym.make(unchecked, **{"disable_env_checker": True, **arguments})
+        return modernized(gym.make(unchecked, **{"disable_env_checker": True, **arguments}))
     except Exception as error:
         if isinstance(error, ImportError) and (newer := _newest_id(env_id)) not in (None, env_id):
             raise _retired(env_id, str(newer)) from error
@@ -161,7 +174,9 @@ def _retired(env_id: str, newest: str) -> BadInput:
 
 def _cannot_make(name: str, error: Exception) -> BadInput:
     remedy = "Check that it can be made in plain Python."
-    if isinstance(error, gym.error.DependencyNotInstalled | ImportError):
+    if isinstance(error, ImportError) and "v2 and v3 based environments have been moved" in str(error):
+        remedy = "Give that id alone as the environment, and farm names the nearest one that is left."
+    elif isinstance(error, gym.error.DependencyNotInstalled | ImportError):
         remedy = _extra_hint(str(error)) or "Install what it needs."
     elif isinstance(error, TypeError):
         remedy = "Check --env-arg."

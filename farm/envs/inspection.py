@@ -11,8 +11,10 @@ import numpy as np
 from farm.envs.backends.classic import implements
 from farm.envs.gymnasium_slots import is_array_env
 from farm.envs.instance import Instance
+from farm.envs.layers import MONITOR, full_name, layers, may_outlast_time_limit, time_limit_of
+from farm.envs.mixture import members_of
 from farm.envs.multi_agent import RandomPlay
-from farm.envs.scoring import layers, time_limit_of
+from farm.envs.scoring import uncounted_wrappers
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.inputs.references import is_reference
 from farm.inputs.user_code import imported_modules, own_code
@@ -20,20 +22,22 @@ from farm.spaces import Space
 
 _STOCK = ("gymnasium", "ale_py")
 _TRUSTED = (*_STOCK, "farm", "stable_baselines3", "sb3_contrib")
-_ADDED_BY_MAKE = ("TimeLimit", "OrderEnforcing")
+_ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
 _SIMULATORS = ("Box2D", "mujoco", "ale_py", "nle")
-_TRANSPARENT = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Monitor", "Score")
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "farm.")
+_TRANSPARENT = (*map(full_name, (*_ADDED_BY_MAKE, gym.wrappers.PassiveEnvChecker)), MONITOR)
 _NOT_PHYSICS = ("spec", "render_mode", "_np_random", "_np_random_seed")
 
 
 def inspect_env(spec: EnvSpec) -> EnvInfo:
     instance = Instance(spec, spec.local_factory)
     env = instance.env
-    stack = list(layers(env))
+    stacks = [list(layers(member)) for member in members_of(env)]
+    stack = [layer for each in stacks for layer in each]
     game = env.describe() if isinstance(env, RandomPlay) else None
     if game:
         stack += [env.game.env, env.game.env.unwrapped]
+    limits = [time_limit_of(each) or 0 for each in stacks]
+    time_limit = max(limits) if all(limits) else None
     homes = [_top_level(type(layer).__module__) for layer in stack]
     named = [*spec.imports, *(wrapper.reference for wrapper in spec.wrappers + spec.vec_wrappers)]
     named += ["pettingzoo"] if game else []
@@ -47,13 +51,15 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
     info = EnvInfo(
         observations=Space.of(env.observation_space),
         actions=Space.of(env.action_space),
-        time_limit=time_limit_of(stack),
+        time_limit=time_limit,
+        may_outlast_limit=any(map(may_outlast_time_limit, stacks)),
+        uncounted_wrappers=uncounted_wrappers(stack[0], instance.score.layer) if instance.score else [],
         stock=stock,
-        bare=bool(registered) and all(type(layer).__name__ in _ADDED_BY_MAKE for layer in stack[:-1]),
+        bare=bool(registered) and all(type(layer) in _ADDED_BY_MAKE for layer in stack[:-1]),
         registered_arguments={key: repr(value) for key, value in registered.kwargs.items()}
         if registered
         else {},
-        stock_match=stock_match(env, time_limit_of(stack)) if spec.factory else None,
+        stock_match=stock_match(env, time_limit) if spec.factory else None,
         array=is_array_env(env),
         game=game,
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
@@ -91,9 +97,8 @@ def stock_match(env: Any, time_limit: int | None) -> EnvSpec | None:
 
 
 def _is_transparent(wrapper: Any) -> bool:
-    kind = type(wrapper)
     patched = {"step", "reset"} & vars(wrapper).keys()
-    return kind.__name__ in _TRANSPARENT and kind.__module__.startswith(_LIBRARIES) and not patched
+    return full_name(type(wrapper)) in _TRANSPARENT and not patched
 
 
 def _is_unaltered(env: Any, fresh: Any) -> bool:

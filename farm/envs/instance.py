@@ -8,9 +8,11 @@ from typing import Any
 
 from farm.envs.conditions import arguments_at, draws_arguments
 from farm.envs.factory import make_env
-from farm.envs.scoring import ends_on_each_life, layers
+from farm.envs.layers import MONITOR, is_a, layers
+from farm.envs.mixture import Mixture, members_of
+from farm.envs.old_gym import OldGymEnv, is_start
+from farm.envs.scoring import Score, ends_on_each_life
 from farm.envs.spec import EnvSpec
-from farm.errors import BadInput
 from farm.seeds import seed_global_generators
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -32,9 +34,23 @@ class Instance:
     def _make(self, drawn: dict[str, Any]) -> None:
         if self._spec.seed_globals:
             seed_global_generators(0)
-        self.env, self.score = make_env(self._spec, self._factory, **drawn | self._overrides)
+        self.env, scored = make_env(self._spec, self._factory, **drawn | self._overrides)
+        self._is_mixture = isinstance(self.env, Mixture)
+        pairs = zip(members_of(self.env), scored if self._is_mixture else [scored], strict=True)
+        self._scores = [None if layer is None else Score(member, layer) for member, layer in pairs]
+        self._use(0)
+        for member in members_of(self.env):
+            for layer in layers(member):
+                if is_a(layer, MONITOR):
+                    layer.allow_early_resets = True  # A step limit may cut an episode short.
+
+    def _use(self, member: int) -> None:
+        self.score = self._scores[member]
         self._masks = _mask_source(self.env)
-        self._untimed = self._step_over_lives if ends_on_each_life(self.env) else self.env.step
+        self._untimed = self.env.step
+        # As in SB3, an end that the Monitor within has not seen is no end.
+        if self.score and (ends_on_each_life(self.env) or is_a(self.score.layer, MONITOR)):
+            self._untimed = self._step_over_lives
         # Chosen once, so that the usual case calls the environment with nothing in between.
         self.step: Callable[[Any], Step] = self._step_in_time if self._timeout else self._untimed
 
@@ -43,15 +59,17 @@ class Instance:
             self.close()
             self._make(arguments_at(self._spec.conditions, seed))
         self.used, self.lives_lost, self._seconds = True, 0, 0.0
+        if self._is_mixture:
+            self._use(self.env.choose(seed))
         if self._spec.seed_globals:
             seed_global_generators(seed)
-        start = self.score.reset_through(self.env, seed) if self.score else self.env.reset(seed=seed)
-        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
-            raise BadInput(
-                "The environment's reset must return (observation, info), as Gymnasium's does. "
-                "For an old Gym environment, use shimmy."
-            )
-        return start
+        start = self.score.begin(seed) if self.score else self.env.reset(seed=seed)
+        if is_start(start):
+            return start
+        # Its reset takes a seed, as in the last versions of old Gym, so only this showed its interface.
+        self.env = OldGymEnv(self.env)
+        self._use(0)
+        return start, {}
 
     def mask(self, info: dict[str, Any]) -> Any:
         """The allowed actions, or None if the environment does not say."""
@@ -68,7 +86,7 @@ class Instance:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated and not truncated and not self.score.over:
             self.lives_lost += 1
-            observation, _ = self.env.reset()
+            observation = self.score.next_life()
             terminated, truncated = self.score.terminated, self.score.truncated
         return observation, reward, terminated, truncated, info
 

@@ -1,84 +1,146 @@
-"""An episode's score as SB3's Monitor sees it: unclipped, not normalised, over all lives."""
+"""Where in a stack of wrappers an episode's return is taken, and the tally that is kept there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-_DISTORTING = ("EpisodicLifeEnv", "ClipRewardEnv", "ClipReward", "NormalizeReward")
+from farm.envs.layers import MONITOR, is_a, layers, passes_rewards_on
+
+_ATARI_CLIP = "stable_baselines3.common.atari_wrappers.ClipRewardEnv"
+_FOR_TRAINING = (gym.wrappers.ClipReward, gym.wrappers.NormalizeReward)
 
 
-class Score(gym.Wrapper):
-    """Holds its totals once the episode is over, since outer wrappers may reset at will."""
+def scored_layer(env: Any, base: Any, *, monitored: bool) -> Any:
+    """The layer whose steps make up the return and the length. None if those of `env` itself will do.
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
+    That is the outermost Monitor that sees whole games. Without one it is the outermost layer, or the one
+    beneath what clips or normalises rewards. `base` is what the spec's wrappers were put on, and
+    `monitored` says that training had a Monitor there.
+    """
+    stack = list(layers(env))
+    added = stack[: _place(base, stack)]
+    lives = [place for place, layer in enumerate(stack) if _ends_each_life(layer)]
+    whole_games = stack[lives[-1] + 1 :] if lives else stack
+    scored = next((layer for layer in whole_games if is_a(layer, MONITOR)), None)
+    if scored is None:
+        hiding = [place for place, layer in enumerate(stack) if _hides_the_score(layer)]
+        place = hiding[-1] + 1 if hiding else 0
+        # SB3's make_atari_env puts a Monitor beneath these wrappers, as the Zoo does beneath all.
+        if monitored or any(_ends_each_life(layer) or is_a(layer, _ATARI_CLIP) for layer in added):
+            place = max(place, len(added))
+        scored = stack[place]
+    return None if all(map(passes_rewards_on, stack[: _place(scored, stack)])) else scored
+
+
+def uncounted_wrappers(env: Any, scored: Any) -> list[str]:
+    """Those whose rewards a plain loop would count and the return does not, with no Monitor to say so."""
+    stack = list(layers(env))
+    if scored is None or is_a(scored, MONITOR) or ends_on_each_life(env):
+        return []
+    outside = stack[: _place(scored, stack)]
+    return [type(layer).__name__ for layer in outside if not passes_rewards_on(layer)]
+
+
+def ends_on_each_life(env: Any) -> bool:
+    return any(map(_ends_each_life, layers(env)))
+
+
+def _ends_each_life(layer: Any) -> bool:
+    """SB3's EpisodicLifeEnv, or one of the many copies of it."""
+    return isinstance(layer, gym.Wrapper) and "was_real_done" in vars(layer)
+
+
+def _hides_the_score(layer: Any) -> bool:
+    return isinstance(layer, _FOR_TRAINING) or is_a(layer, _ATARI_CLIP) or _ends_each_life(layer)
+
+
+def _place(layer: Any, stack: Sequence[Any]) -> int:
+    return next((place for place, each in enumerate(stack) if each is layer), len(stack) - 1)
+
+
+class Score:
+    """Tallies one layer's steps as a Monitor around it would, without adding a layer to the stack."""
+
+    def __init__(self, outer: gym.Env, layer: Any) -> None:
+        self.layer = layer
         self.total = 0.0
         self.length = 0
-        self.terminated = self.truncated = False
-        self._playing = False
+        self.terminated = False
+        self.truncated = False
+        self._outer = outer
+        self._is_one_game = ends_on_each_life(outer)
+        self._is_playing = False
+        self._is_between_lives = False
+        self._was_reset = False
+        self._is_inside = False
+        self._step = layer.step
+        self._reset = layer.reset
+        layer.step = self._tallied_step
+        layer.reset = self._tallied_reset
+
+    def begin(self, seed: int) -> Any:
+        """Starts an episode, by resetting the outermost wrapper."""
+        self._is_playing = False
+        self._clear()
+        for layer in filter(_ends_each_life, layers(self._outer)):
+            # Otherwise it carries on with a game that a step limit cut short.
+            layer.was_real_done = True
+        start = self._outer.reset(seed=seed)
+        self._is_playing = True
+        return start
+
+    def next_life(self) -> Any:
+        """Resets the outermost wrapper. If that reaches the tallied layer, the episode has ended instead."""
+        self._is_between_lives = True
+        try:
+            return self._outer.reset()[0]
+        finally:
+            self._is_between_lives = False
 
     @property
     def over(self) -> bool:
         return self.terminated or self.truncated
 
-    def reset_through(self, outer: gym.Env, seed: int) -> tuple[Any, dict[str, Any]]:
-        """Begin an episode by resetting the outermost wrapper."""
-        self._playing = self.terminated = self.truncated = False
-        for layer in layers(outer):
-            if "was_real_done" in vars(layer):
-                # Otherwise EpisodicLifeEnv carries on with a game that a step limit cut short.
-                layer.was_real_done = True
-        start = outer.reset(seed=seed)
-        self._playing = True
-        return start
+    def _tallied_reset(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_inside:
+            return self._reset(*arguments, **keywords)
+        if not self._is_playing:
+            self._clear()
+        elif self._is_one_game or self._is_between_lives:
+            self.terminated = self.terminated or not self.truncated
+        else:
+            # A Monitor's last report stands until the next episode within takes a step.
+            self._was_reset = True
+        self._is_inside = True  # An environment's reset may call its own step, as LunarLander's does.
+        try:
+            return self._reset(*arguments, **keywords)
+        finally:
+            self._is_inside = False
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        if not self._playing:
-            self.total, self.length = 0.0, 0
-        elif not self.over:
-            self.truncated = True  # An outer wrapper ended it, and a VecEnv then resets by itself.
-        return self.env.reset(seed=seed, **({} if options is None else {"options": options}))
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
-        outcome = self.env.step(action)
+    def _tallied_step(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_inside:
+            return self._step(*arguments, **keywords)
+        self._is_inside = True
+        try:
+            outcome = self._step(*arguments, **keywords)
+        finally:
+            self._is_inside = False
+        if self._was_reset:
+            self._clear()
         if not self.over:
-            self.total += float(outcome[1])
+            reward = outcome[1]
+            self.total += reward if type(reward) is float else float(np.sum(reward, dtype=np.float64))
             self.length += 1
-            if self._playing:
-                self.terminated, self.truncated = bool(outcome[2]), bool(outcome[3])
+            if self._is_playing:
+                self.terminated = bool(outcome[2])
+                self.truncated = bool(outcome[3])
         return outcome
 
-
-def keep_score(env: Any, *, wrapped: bool) -> tuple[Any, Score | None]:
-    """Put a `Score` under the environment's own Monitor and under what distorts rewards, else on top."""
-    stack = list(layers(env))
-    monitor = next((layer for layer in stack if type(layer).__name__ == "Monitor"), None)
-    if found := [layer for layer in stack if layer is monitor or type(layer).__name__ in _DISTORTING]:
-        found[-1].env = Score(found[-1].env)
-        return env, found[-1].env
-    score = Score(env) if wrapped and isinstance(env, gym.Env) else None
-    return score or env, score
-
-
-def ends_on_each_life(env: Any) -> bool:
-    return any(type(layer).__name__ == "EpisodicLifeEnv" for layer in layers(env))
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the bare environment."""
-    yield env
-    while isinstance(env, gym.Wrapper):
-        env = env.env
-        yield env
-
-
-def time_limit_of(stack: Sequence[object]) -> int | None:
-    """Of the `layers` of an environment."""
-    limits = [vars(layer).get("_max_episode_steps") for layer in stack[:-1]]
-    made_with = getattr(getattr(stack[-1], "spec", None), "kwargs", {})
-    # Atari's emulator ends a game by itself. A step takes at least one frame, so this never cuts one short.
-    limits.append(made_with.get("max_num_frames_per_episode"))
-    if hasattr(stack[0], "num_slots"):
-        limits = [getattr(stack[0], "max_episode_steps", None)]
-    return min((int(limit) for limit in limits if limit), default=None)
+    def _clear(self) -> None:
+        self.total = 0.0
+        self.length = 0
+        self.terminated = False
+        self.truncated = False
+        self._was_reset = False

@@ -28,6 +28,8 @@ class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
     imports: list[str] = []
     wrappers: list[WrapperSpec] = []
     vec_wrappers: list[WrapperSpec] = []
+    monitored: bool = True
+    """The return is taken beneath the wrappers, where the Zoo puts its Monitor."""
     seed_globals: bool = False
     """Seed the global generators for each episode, which then runs alone in its process."""
     fresh: bool = False
@@ -71,6 +73,10 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     actions: Space
     """After the wrappers."""
     time_limit: int | None
+    may_outlast_limit: bool = False
+    """A wrapper outside the time limit may take several decisions for one of its steps."""
+    uncounted_wrappers: list[str] = []
+    """Those that may change rewards, and lie outside the point where the return is taken."""
     stock: bool
     """Gymnasium or ALE itself provides it, and nothing of the user's wraps it."""
     bare: bool = False

@@ -1,26 +1,47 @@
 """The wrappers that a training run or the user names, and farm's own."""
 
-from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from farm.envs.conditions.wrappers import apply_conditions
+from farm.envs.old_gym import OldGymEnv, is_from_old_gym
+from farm.envs.scoring import ends_on_each_life, scored_layer
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from farm.inputs.references import resolve_reference
 from farm.inputs.wrappers import WrapperSpec
 
 
-def apply_wrappers(env: Any, spec: EnvSpec) -> Any:
-    """The user's wrappers, then the conditions, then what wraps a VecEnv."""
+def apply_wrappers(env: Any, spec: EnvSpec) -> tuple[Any, Any]:
+    """The user's wrappers, then the conditions, then what wraps a VecEnv. Also gives the scored layer."""
     if (spec.wrappers or spec.vec_wrappers) and not isinstance(env, gym.Env):
         raise BadInput("Wrappers need a Gymnasium environment. Drop them, or build them into the array one.")
+    base = env
     for wrapper in spec.wrappers:
-        env = wrap(env, wrapper)
+        env = _wrap_either_interface(env, wrapper)
+    scored = scored_layer(env, base, monitored=spec.monitored)
+    if has_vector_rewards(env):
+        env = VectorRewards(env)
+    unconditioned = env
     env = apply_conditions(env, spec.conditions, spec.max_steps)
-    return _ThroughVecWrappers(env, spec.vec_wrappers) if spec.vec_wrappers else env
+    if not spec.vec_wrappers:
+        return env, scored
+    from farm.envs.vec_wrappers import ThroughVecWrappers
+
+    env = ThroughVecWrappers(env, partial(reduce, wrap, spec.vec_wrappers))
+    if env.monitor and not ends_on_each_life(env):
+        return env, env
+    return env, unconditioned if scored is None else scored
+
+
+def _wrap_either_interface(env: Any, wrapper: WrapperSpec) -> Any:
+    """One of old Gym's wrappers gets the old environment itself."""
+    if isinstance(env, OldGymEnv) and is_from_old_gym(resolve_reference(wrapper.reference)):
+        return OldGymEnv(wrap(env.old, wrapper))
+    return wrap(env, wrapper)
 
 
 def wrap(env: Any, wrapper: WrapperSpec) -> Any:
@@ -68,37 +89,6 @@ class TimeFeature(gym.Wrapper):
     def _with_time(self, observation: np.ndarray) -> np.ndarray:
         left = 1.0 if self._frozen else 1 - self._steps / self._limit
         return np.concatenate((observation, np.array([left], self.observation_space.dtype)))
-
-
-class _ThroughVecWrappers(gym.Wrapper):
-    """One environment inside SB3 VecEnv wrappers, seen as a single environment again."""
-
-    def __init__(self, env: gym.Env, wrappers: Sequence[WrapperSpec]) -> None:
-        super().__init__(env)
-        self._inner = resolve_reference("stable_baselines3.common.vec_env:DummyVecEnv")([lambda: env])
-        self._outer = self._inner
-        for wrapper in wrappers:
-            self._outer = wrap(self._outer, wrapper)
-        self.observation_space, self.action_space = self._outer.observation_space, self._outer.action_space
-        self._after_own_reset: Any = None
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        if seed is None and self._after_own_reset is not None:
-            return self._after_own_reset, self._inner.reset_infos[0]
-        self._inner._seeds = [seed]
-        return _only(self._outer.reset()), self._inner.reset_infos[0]
-
-    def step(self, action: Any) -> Any:
-        observations, rewards, dones, (info,) = self._outer.step(np.array([action]))
-        observation = _only(observations)
-        self._after_own_reset = observation if dones[0] else None
-        truncated = bool(info.get("TimeLimit.truncated"))
-        final = info.get("terminal_observation", observation)
-        return final, rewards[0], bool(dones[0]) and not truncated, truncated, info
-
-
-def _only(batch: Any) -> Any:
-    return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
 
 
 def has_vector_rewards(env: Any) -> bool:

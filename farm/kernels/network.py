@@ -188,3 +188,15 @@ def load_scalings(path: Path) -> dict[str, Scaling]:
 
 def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
     return unpack_array(*packed)
+    dtype, shape, data = packed
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def action_dtype(head: str, space: Space) -> np.dtype:
+    """The type of a kind of head's actions: as SB3's `predict` gives them, or else the space's `sample`."""
+    if head == "uniform":
+        return np.dtype(space.dtype)
+    if space.kind == "Box":
+        return np.result_type(np.float32, space.dtype)
+    is_rounded = space.kind == "MultiBinary" and head != "categorical"
+    return np.dtype(np.float32 if is_rounded else np.int64)

@@ -15,7 +15,7 @@ from farm.kernels.codegen.kernel import Kernel, call
 from farm.kernels.codegen.memory import Array, Pointer, Raw, Record, local_array
 from farm.kernels.codegen.values import Value, at_most
 from farm.kernels.dense import TILE, DensePlan
-from farm.kernels.network import Head, Layer, Network, Program
+from farm.kernels.network import Head, Layer, Network, Program, action_dtype
 from farm.kernels.program import ProgramPlan
 from farm.kernels.sampling import Chooser
 from farm.spaces import Space
@@ -75,6 +75,7 @@ class PackedPolicy:
         deterministic: bool,
         program: Program | None = None,
         encoder: Program | None = None,
+        dtype: np.dtype | None = None,
     ) -> None:
         space = head.actions
         kind, is_sampled = _variant(head, deterministic)
@@ -94,7 +95,7 @@ class PackedPolicy:
         self._states = np.zeros((0, fields["states"]), np.float32)
         _check_fit(head, kind, parts, choices, outputs, latents)
         self._inputs, self._choices, self._parts = inputs, choices, parts
-        self._shape, self._dtype = (-1, *space.shape), np.dtype(space.dtype)
+        self._shape, self._dtype = (-1, *space.shape), np.dtype(space.dtype if dtype is None else dtype)
         if self._dtype.kind != "f":
             # The largest int64 rounds up as a float64, and would not fit again.
             high = np.minimum(high, 2.0**63 - 1024)
@@ -124,7 +125,10 @@ class PackedPolicy:
     def of(cls, network: Network, deterministic: bool) -> "PackedPolicy":
         """For any network. A uniform head takes no inputs."""
         inputs = 0 if network.head.kind == "uniform" else network.observations.width
-        return cls(network.layers, network.head, inputs, deterministic, network.program, network.encoder)
+        dtype = action_dtype(network.head.kind, network.head.actions)
+        return cls(
+            network.layers, network.head, inputs, deterministic, network.program, network.encoder, dtype
+        )
 
     def set_weights(self, values: np.ndarray) -> None:
         """Each layer's weights and then its biases, flat. Only for a dense network."""

@@ -82,7 +82,7 @@ class _Pass:
     ) -> None:
         self._env = loop.env
         self._pipeline = loop.pipeline
-        self._max_steps = loop.spec.max_steps
+        self._max_steps = loop.spec.step_limit
         self._observers = loop.observers
         self._step_observers = [observer for observer in loop.observers if observer.sees_steps]
         self._assign = loop.assign

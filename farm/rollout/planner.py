@@ -21,6 +21,7 @@ from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 
 _MOST_REFUSALS = 10
+_DECISIONS_PER_STEP = 100
 _COST = (
     "Its rows will change from run to run and with the number of workers, `farm replay` will not match "
     "them, and comparisons lose their pairing."
@@ -96,6 +97,7 @@ class Planner:
                 *(each for each in settings.wrappers if each not in training.wrappers),
             ],
             vec_wrappers=training.vec_wrappers,
+            monitored=bool(training.wrappers or training.vec_wrappers or not settings.wrappers),
             seed_globals=settings.seed_globals,
             fresh=settings.fresh_envs,
         )
@@ -131,6 +133,7 @@ class Planner:
             if settings.deterministic is None
             else settings.deterministic,
             max_steps=min(filter(None, (settings.max_steps, info.time_limit)), default=DEFAULT_MAX_STEPS),
+            most_decisions=_most_decisions(info, settings.max_steps),
             frame_stack=settings.frame_stack or training.frame_stack,
             episode_timeout=settings.episode_timeout,
             metrics=list(dict.fromkeys(settings.metrics)),
@@ -146,7 +149,7 @@ class Planner:
             spec = spec.warning(
                 *check_fit(policy.name, env.id, wanted, given, spec.frame_stack, is_normalised)
             )
-        return spec.warning(*_env_warnings(spec, settings.max_steps))
+        return spec.warning(*_env_warnings(spec, settings.max_steps), *_score_warnings(spec, training))
 
     def place(self, spec: RolloutSpec, settings: Settings) -> RolloutSpec:
         """With the first back end that can run it, and after that the others that give the same bits."""
@@ -204,6 +207,12 @@ def _obstacle(name: str, spec: RolloutSpec) -> str | None:
     return backend.obstacle(spec)
 
 
+def _most_decisions(info: EnvInfo, asked_steps: int | None) -> int:
+    if not (info.may_outlast_limit and info.time_limit):
+        return 0
+    return asked_steps or max(DEFAULT_MAX_STEPS, _DECISIONS_PER_STEP * info.time_limit)
+
+
 def _shared_training(policy: FoundPolicy, others: list[TrainingConfig]) -> TrainingConfig:
     """A policy with no training run plays the environment of those beside it, if they agree on one."""
     if not others or any((o.env_id, o.env_args) != (others[0].env_id, others[0].env_args) for o in others):
@@ -223,6 +232,16 @@ def _refusal(reasons: dict[str, str], usable: int) -> BadInput:
     )
 
 
+def _score_warnings(spec: RolloutSpec, training: TrainingConfig) -> Iterator[str]:
+    """A Zoo folder's own wrappers lay outside its Monitor in training too."""
+    only_trained = spec.env.wrappers == training.wrappers and bool(training.wrappers or training.vec_wrappers)
+    if spec.info.uncounted_wrappers and not only_trained:
+        yield (
+            f"The return is taken inside {', '.join(spec.info.uncounted_wrappers)}, so it leaves out what is "
+            "done to rewards there. To count that, put stable_baselines3.common.monitor:Monitor outermost."
+        )
+
+
 def _env_warnings(spec: RolloutSpec, asked_steps: int | None) -> Iterator[str]:
     env, info = spec.env.id, spec.info
     limit = info.time_limit
@@ -231,7 +250,7 @@ def _env_warnings(spec: RolloutSpec, asked_steps: int | None) -> Iterator[str]:
         yield f"{env} is not reproducible: {cause}. {_COST} {remedy}"
     if not info.checked:
         yield f"{env} crashed or hung under random actions, so it is not known whether it is reproducible."
-    if asked_steps and limit and asked_steps > limit:
+    if asked_steps and limit and asked_steps > limit and not info.may_outlast_limit:
         yield (
             f"{env} ends its episodes after {limit:,} steps, before --max-steps does. "
             f"To raise its own limit, use --env-arg max_episode_steps={asked_steps}."

@@ -48,6 +48,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     """They give the same bits. A worker takes the first that passes its check, and each batch says which."""
     deterministic: bool
     max_steps: int
+    most_decisions: int = 0
+    """Where the loop cuts, if `max_steps` is a time limit that may count other steps than the policy's."""
     frame_stack: int = 1
     episode_timeout: float | None = None
     metrics: list[str] = []
@@ -70,6 +72,11 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def runtime(self) -> Runtime:
         return RUNTIMES[self.policy.runtime]
+
+    @property
+    def step_limit(self) -> int:
+        """After this many actions, a loop cuts an episode that has not ended."""
+        return max(self.max_steps, self.most_decisions)
 
     @property
     def group(self) -> int:

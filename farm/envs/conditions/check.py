@@ -28,7 +28,7 @@ from farm.envs.conditions import (
 )
 from farm.envs.conditions.wrappers import Attribute, Condition, unknown_part
 from farm.envs.instance import Instance
-from farm.envs.scoring import layers, time_limit_of
+from farm.envs.layers import layers, time_limit_of
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from farm.inputs.references import is_reference, resolve_reference

@@ -25,7 +25,7 @@ from farm.envs.conditions import (
     horizon_of,
     stream_of,
 )
-from farm.envs.scoring import layers, time_limit_of
+from farm.envs.layers import layers, time_limit_of
 from farm.errors import BadInput, did_you_mean
 
 _MOST_LISTED = 12

@@ -43,8 +43,7 @@ class LoweredActor:
         self.uses_masks = uses_masks
         is_blind = network.head.kind == "uniform"
         self._flatten = (lambda _: _NO_INPUTS) if is_blind else flattener(network.observations)
-        width = 0 if is_blind else network.observations.width
-        self._policy = PackedPolicy(network.layers, network.head, width, deterministic)
+        self._policy = PackedPolicy.of(network, deterministic)
 
     def act(
         self,
