@@ -1,7 +1,6 @@
 """One Gymnasium environment, as a series of whole games."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,12 @@ from farm.envs.mixture import Mixture, members_of
 from farm.envs.old_gym import OldGymEnv, is_start
 from farm.envs.scoring import Score, ends_on_each_life
 from farm.envs.spec import EnvSpec
+from farm.process.cleanup import close_at_exit
+from farm.process.watchdog import awake_seconds, starting
 from farm.seeds import seed_global_generators
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+_STOCK = ("gymnasium.", "ale_py.", "stable_baselines3.")
 _MASK_KEYS = ("action_mask", "action_masks")
 
 
@@ -34,7 +36,9 @@ class Instance:
     def _make(self, drawn: dict[str, Any]) -> None:
         if self._spec.seed_globals:
             seed_global_generators(0)
-        self.env, scored = make_env(self._spec, self._factory, **drawn | self._overrides)
+        with starting():
+            self.env, scored = make_env(self._spec, self._factory, **drawn | self._overrides)
+        self._close = self._closer()
         self._is_mixture = isinstance(self.env, Mixture)
         pairs = zip(members_of(self.env), scored if self._is_mixture else [scored], strict=True)
         self._scores = [None if layer is None else Score(member, layer) for member, layer in pairs]
@@ -79,7 +83,13 @@ class Instance:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
-            self.env.close()
+            self._close()
+
+    def _closer(self) -> Callable[[], None]:
+        close = getattr(self.env, "close", lambda: None)
+        # A stock simulator holds nothing that outlives its process, which can then exit at once.
+        is_stock = all(type(layer).__module__.startswith(_STOCK) for layer in layers(self.env))
+        return close if is_stock else close_at_exit(close)
 
     def _step_over_lives(self, action: Any) -> Step:
         assert self.score
@@ -91,9 +101,9 @@ class Instance:
         return observation, reward, terminated, truncated, info
 
     def _step_in_time(self, action: Any) -> Step:
-        began = time.perf_counter()
+        began = awake_seconds()
         outcome = self._untimed(action)
-        self._seconds += time.perf_counter() - began
+        self._seconds += awake_seconds() - began
         if self._timeout and self._seconds > self._timeout:
             raise TimeoutError(f"the episode's steps took more than --episode-timeout ({self._timeout:g} s)")
         return outcome

@@ -188,8 +188,6 @@ def load_scalings(path: Path) -> dict[str, Scaling]:
 
 def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
     return unpack_array(*packed)
-    dtype, shape, data = packed
-    return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
 def action_dtype(head: str, space: Space) -> np.dtype:
