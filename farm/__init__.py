@@ -8,7 +8,7 @@ from farm.aliases import FormerModules
 
 if TYPE_CHECKING:
     from farm.api.callback import EvalCallback
-    from farm.api.evaluation import Farm, evaluate, load
+    from farm.api.evaluation import Farm, evaluate, load, sweep
     from farm.api.sb3_evaluation import evaluate_policy
     from farm.envs.slots import ArrayEnv
     from farm.errors import BadInput, FarmError, RunStopped
@@ -23,6 +23,7 @@ __all__ = [
     "evaluate",
     "evaluate_policy",
     "load",
+    "sweep",
 ]
 
 sys.meta_path.append(FormerModules())
@@ -38,6 +39,7 @@ _HOMES = {
     "evaluate": "farm.api.evaluation",
     "evaluate_policy": "farm.api.sb3_evaluation",
     "load": "farm.api.evaluation",
+    "sweep": "farm.api.evaluation",
 }
 
 

@@ -21,6 +21,8 @@ ROOT = Path(__file__).parent.parent
 _COMMANDS = {
     "eval": "eval model.zip random --env Acrobot-v1 --episodes 20",
     "compare": "compare model.zip random --env Acrobot-v1 --episodes 100 --race",
+    "sweep": "sweep model.zip --env Acrobot-v1 --episodes 5 --vary attr.dt=0.1,0.3 --vary obs-delay=1",
+    "record": "record sweep --worst 1 --to steps.npz",
     "analyze": "analyze ppo_t0_s0_session_df_eval.csv --baseline 10",
     "moderate": "moderate threshold --data chat",
     "roll": "roll 2d6 4d6kh3 --rolls 1000",

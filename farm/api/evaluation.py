@@ -1,30 +1,35 @@
 """`farm.evaluate`, `farm.Farm` and `farm.load`."""
 
 import contextlib
+import functools
 import inspect
 import os
 import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 from farm.api.live_envs import capture_env
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
-from farm.inputs.options import read_keywords
+from farm.inputs.options import options_of, read_keywords
 from farm.jobs.episodes.result import EvaluationResult
 from farm.jobs.evaluate import Evaluation
-from farm.jobs.job import load_job
+from farm.jobs.job import Job, load_job
 from farm.jobs.session import Session
+from farm.jobs.sweep.settings import SweepSettings
 from farm.policies.sources import Policy, capture_policy
 from farm.report.progress import Display, TerminalDisplay
 from farm.rollout.settings import Settings
 from farm.store.folder import RunFolder, require_vacant
 from farm.work import FileRef
+
+if TYPE_CHECKING:
+    from farm.jobs.sweep.result import SweepResult
 
 FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)
 
@@ -57,6 +62,36 @@ class Farm:
         **settings: Any,
     ) -> EvaluationResult:
         """As `farm.evaluate`. Calls from several threads take turns."""
+        return self._play(Evaluation.of, policy, env, settings, out, progress)
+
+    def sweep(
+        self,
+        policy: Any,
+        env: Any = None,
+        *,
+        out: AnyPath | None = None,
+        progress: bool = False,
+        **settings: Any,
+    ) -> "SweepResult":
+        """As `farm.sweep`."""
+        from farm.jobs.sweep.job import Sweep
+
+        scenarios = settings.pop("scenarios", None)
+        own = {name: settings.pop(name) for name in options_of(SweepSettings) if name in settings}
+        asked = SweepSettings(**read_keywords(SweepSettings, own, "sweep"), scenarios=scenarios)
+        cells = asked.cells()
+        make = functools.partial(Sweep.of, cells=cells, breaking_point=asked.breaking_point)
+        return self._play(make, policy, env, settings, out, progress)
+
+    def _play(
+        self,
+        make: Callable[..., Job],
+        policy: Any,
+        env: Any,
+        settings: Mapping[str, Any],
+        out: AnyPath | None,
+        progress: bool,
+    ) -> Any:
         folder = None if out is None else expand_home(out)
         with self._turn, tempfile.TemporaryDirectory(prefix="farm-") as scratch:
             if not self._stop.alive:
@@ -69,8 +104,7 @@ class Farm:
             try:
                 policies, asked = read_call(policy, env, settings, Path(scratch), session)
                 kept = [FileRef.of(path) for path in sorted(Path(scratch).iterdir())]
-                job = Evaluation.of(policies, asked, session, kept)
-                result = cast(EvaluationResult, session.start(job, folder))
+                result: Any = session.start(make(policies, asked, session, kept), folder)
             except KeyboardInterrupt as interrupt:
                 if session.folder:
                     interrupt.add_note(f"What was finished is saved in {session.folder}, for `farm resume`.")
@@ -101,6 +135,16 @@ def evaluate(policy: Any, env: Any = None, **options: Any) -> EvaluationResult:
     """
     with Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options}) as pool:
         return pool.evaluate(policy, env, **options)
+
+
+def sweep(policy: Any, env: Any = None, **options: Any) -> "SweepResult":
+    """Score policies under many conditions on the same seeds, as `farm sweep` does.
+
+    Give `vary`, such as `{"attr.g": [5, 10, 15], "obs-noise": "0:0.2:5"}`, or `scenarios`, a file or a list
+    of mappings. The other arguments are those of `evaluate`, and `breaking_point`.
+    """
+    with Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options}) as pool:
+        return pool.sweep(policy, env, **options)
 
 
 def load(folder: AnyPath) -> Any:

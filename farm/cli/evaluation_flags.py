@@ -18,17 +18,24 @@ environment_flags = stacked(*flags_of(Settings, "environment"))
 evaluation_flags = stacked(*flags_of(Settings, "environment", "episodes", "seed", "code"))
 
 
-def read_settings(flags: dict[str, Any]) -> Settings:
-    """From a command's keyword arguments, which need not hold every option."""
+def read_options(declaring: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a dataclass, from a command's keyword arguments, which need not hold them all."""
     context = click.get_current_context()
-    values = {each.name: flags[each.name] for each in dataclasses.fields(Settings) if each.name in flags}
-    for name, declared in options_of(Settings).items():
+    values = {each.name: flags[each.name] for each in dataclasses.fields(declaring) if each.name in flags}
+    for name, declared in options_of(declaring).items():
         if declared.kind == "settings" and name in values:
             # A flag replaces the config file's value for its own key alone.
             from_file = [
                 SETTING.convert(each, None, None) for each in (context.default_map or {}).get(name, [])
             ]
             values[name] = dict([*from_file, *values[name]])
+    return values
+
+
+def read_settings(flags: dict[str, Any]) -> Settings:
+    """From a command's keyword arguments."""
+    context = click.get_current_context()
+    values = read_options(Settings, flags)
     modes = {"deterministic", "stochastic"}
     if typed := {name for name in modes if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}:
         values |= dict.fromkeys(modes - typed)

@@ -11,9 +11,12 @@ from farm.cli.values import FILE, FOLDER, TEXT, WHOLE
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.argument("episode", type=WHOLE)
 @click.option("--policy", type=TEXT, metavar="NAME", help="Which policy, if the run has several.")
+@click.option("--cell", type=WHOLE, help="Which cell of a sweep. 0 is the unchanged environment.")
 @click.option("--video", type=FILE, help="Also film it, as .mp4 or .gif.")
 @json_flag
-def command(folder: Path, episode: int, policy: str | None, video: Path | None, as_json: bool) -> int:
+def command(
+    folder: Path, episode: int, policy: str | None, cell: int | None, video: Path | None, as_json: bool
+) -> int:
     """Run one episode again, and say whether it matches its row.
 
     It runs in this process, where a debugger can reach it. The exit status is 1 if it differs.
@@ -26,5 +29,5 @@ def command(folder: Path, episode: int, policy: str | None, video: Path | None, 
     from farm.store.folder import RunFolder
 
     with RunFolder.open(folder) as run, output_to_stderr():
-        result = replay(run, policy, episode, video and video.absolute())
+        result = replay(run, policy, episode, video and video.absolute(), cell)
     return show(result, as_json)

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
     from farm.jobs.session import Session
 
 
-def begin(flags: dict[str, Any], prepare: Callable[["Session"], "Job"], preload: Sequence[str] = ()) -> int:
+def begin(
+    flags: dict[str, Any],
+    prepare: Callable[["Session"], "Job"],
+    preload: Sequence[str] = (),
+    before: Callable[[], None] = lambda: None,
+) -> int:
     """Runs the job that `prepare` makes, and returns the exit status. `flags` holds the `run_flags`.
 
     Workers start, and import the `preload` modules, while `prepare` runs.
@@ -27,7 +32,7 @@ def begin(flags: dict[str, Any], prepare: Callable[["Session"], "Job"], preload:
     out, as_json = flags["out"], flags["as_json"]
     if out:
         require_vacant(out)
-    with open_session(flags, preload) as session:
+    with open_session(flags, preload, before) as session:
         result = session.start(prepare(session), out, click.get_current_context().obj["arguments"])
     return show(result, as_json, session.display.warned)
 

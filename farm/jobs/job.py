@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 KINDS = {
     "eval": "farm.jobs.evaluate:Evaluation",
     "compare": "farm.jobs.compare.job:Comparison",
+    "sweep": "farm.jobs.sweep.job:Sweep",
+    "record": "farm.jobs.record.job:Recording",
     "moderate": "farm.domains.moderation.job:Moderation",
     "roll": "farm.domains.dice.job:Roll",
     "evolve": "farm.jobs.evolve.job:Evolution",

@@ -67,6 +67,9 @@ class Draw:
             value = generator.uniform(self.low, high)
         return int(value) if self.is_whole else value
 
+    def at_each(self, seeds: np.ndarray) -> np.ndarray:
+        return np.array([self.at(seed) for seed in seeds.tolist()])
+
 
 class Checked(msgspec.Struct):
     """What trying the conditions showed, other than a refusal."""

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from farm.errors import BadInput, RunStopped
+from farm.errors import BadInput, RunStopped, did_you_mean
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
@@ -59,15 +59,53 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         """The specs that may have episodes to run. No other needs its files."""
         return list(range(len(self.specs)))
 
+    def may_fail(self, index: int) -> bool:
+        """Whether this spec's failures are a finding, and no sign that the run is hopeless."""
+        return False
+
+    def unrolled(self) -> "EpisodeJob":
+        """The job whose specs are those that play. A sweep stores fewer than it plays."""
+        return self
+
+    def origins(self) -> list[tuple[str, int | None]]:
+        """For each spec, the name of its policy, and its cell if it is a sweep's."""
+        return [(spec.name, None) for spec in self.specs]
+
+    def places(self, policy: str | None, cell: int | None) -> list[int]:
+        """The specs that `--policy` and `--cell` name. None stands for any."""
+        origins = self.origins()
+        names = list(dict.fromkeys(name for name, _ in origins))
+        if policy not in (None, *names):
+            hint = did_you_mean(str(policy), names)
+            raise BadInput(
+                f"The run has no policy {policy!r}.{hint} Name one with --policy, such as --policy {names[0]}"
+            )
+        last = origins[-1][1]
+        if cell is not None and last is None:
+            raise BadInput("--cell is for a sweep, and this run is none. Drop it.")
+        if cell is not None and not 0 <= cell <= (last or 0):
+            raise BadInput(
+                f"The sweep has no cell {cell}. Its cells go up to {last}, and 0 is the unchanged one."
+            )
+        return [
+            index
+            for index, origin in enumerate(origins)
+            if policy in (None, origin[0]) and cell in (None, origin[1])
+        ]
+
     def plan(self) -> Plan:
         return describe_plan(self.specs, self.episodes, self.seed, self.precision)
 
-    def drive(self, engine: Engine) -> None:
+    def tasks(self, engine: Engine) -> dict[int, Task]:
+        """For each spec that is `playing`."""
         specs = {index: self.specs[index].located(engine.run) for index in self.playing()}
-        tasks = {
+        return {
             index: spec.task(task_name(index), self.seed, spec.files(engine.helper), self.shipped)
             for index, spec in specs.items()
         }
+
+    def drive(self, engine: Engine) -> None:
+        tasks = self.tasks(engine)
         engine.helper.close()
         engine.progress.noun = "episode"
         watch = _Watch(self, engine, tasks)
@@ -143,6 +181,7 @@ class _Watch:
     def __init__(self, job: EpisodeJob, engine: Engine, tasks: dict[int, Task]) -> None:
         self._engine = engine
         self._names = {task.name: job.specs[index].name for index, task in tasks.items()}
+        self._may_fail = {task.name for index, task in tasks.items() if job.may_fail(index)}
         results = engine.run.results
         failed_before = sum(count for _, _, count, _ in results.failure_counts())
         self._hopeful = job.failed_return is not None or sum(results.units_by_host().values()) > failed_before
@@ -150,7 +189,8 @@ class _Watch:
 
     def __call__(self, task: Task, rows: Rows) -> None:
         self._engine.progress.steps += int(np.sum(rows.columns.get("length", 0)))
-        self._failed += len(rows.failures)
+        if task.name not in self._may_fail:
+            self._failed += len(rows.failures)
         self._hopeful |= len(rows.failures) < rows.stop - rows.start
         if self._failed >= _HOPELESS_FAILURES and not self._hopeful:
             # The cause may lie outside the run, such as a missing file, so a resume tries these again.

@@ -1,12 +1,11 @@
 """One episode again, in this process."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from farm.envs.outcomes import STATUS_NAMES
-from farm.errors import BadInput, did_you_mean
+from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
 from farm.jobs.episodes.job import EpisodeJob
@@ -96,19 +95,22 @@ class Replay:
         )
 
 
-def replay(run: RunFolder, policy: str | None, episode: int, video: Path | None) -> Replay:
+def replay(
+    run: RunFolder, policy: str | None, episode: int, video: Path | None, cell: int | None = None
+) -> Replay:
     job = load_job(run)
     if not isinstance(job, EpisodeJob):
         raise BadInput(
             f"{run.path} is a {job.kind} run. Only the episodes of eval and compare can be replayed."
         )
     enter_run(job, run)
-    index = _index_of([spec.name for spec in job.specs], policy)
+    job = job.unrolled()
+    index = _only_place(job, policy, cell)
     wanted = job.wanted(run)[index]
     if not any(episode in part for part in wanted) or not job.is_stored(
         run, index, range(episode, episode + 1)
     ):
-        numbers = " and ".join(f"{part.start} to {part.stop - 1}" for part in wanted)
+        numbers = " and ".join(f"{part.start} to {part.stop - 1}" for part in wanted) or "none"
         raise BadInput(f"The run has no row for episode {episode}. When finished it has episodes {numbers}.")
     rows = job.read(run, index, [range(episode, episode + 1)])
     spec = job.specs[index].located(run)
@@ -128,14 +130,16 @@ def replay(run: RunFolder, policy: str | None, episode: int, video: Path | None)
     return Replay(spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed)
 
 
-def _index_of(names: Sequence[str], policy: str | None) -> int:
-    if policy is None and len(names) == 1:
-        return 0
-    if policy not in names:
-        cause = (
-            f"has no policy {policy!r}.{did_you_mean(policy, names)}"
-            if policy
-            else f"has {len(names)} policies."
+def _only_place(job: EpisodeJob, policy: str | None, cell: int | None) -> int:
+    places = job.places(policy, cell)
+    origins = job.origins()
+    names = list(dict.fromkeys(origins[place][0] for place in places))
+    if len(names) > 1:
+        raise BadInput(
+            f"The run has {len(names)} policies. Name one with --policy, such as --policy {names[0]}"
         )
-        raise BadInput(f"The run {cause} Name one with --policy, such as --policy {names[0]}")
-    return names.index(policy)
+    if len(places) > 1:
+        raise BadInput(
+            "The run is a sweep. Name one of the cells in its table with --cell, such as --cell 1."
+        )
+    return places[0]

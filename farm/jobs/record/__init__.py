@@ -1,0 +1,1 @@
+"""Chosen episodes of a run, played again and saved step by step."""

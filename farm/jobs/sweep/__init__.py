@@ -1,0 +1,1 @@
+"""Policies under many conditions, on the same seeds."""
