@@ -75,7 +75,16 @@ def main(folder: Path, episodes: int) -> None:
     from timing import time_farm
 
     scene, onnx = folder / "scene.xml", folder / "policy.onnx"
-    flags = ["--env", "go1:Go1", "--env-arg", f"scene={scene}", "--max-steps", ACTIONS, "--episodes", episodes]
+    flags = [
+        "--env",
+        "go1:Go1",
+        "--env-arg",
+        f"scene={scene}",
+        "--max-steps",
+        ACTIONS,
+        "--episodes",
+        episodes,
+    ]
     vary = f"mujoco.push={','.join(map(str, PUSHES))}"
     cells = time_farm("sweep", onnx, *flags, "--vary", vary, cwd=Path(__file__).parent).json["cells"]
     env, policy = Go1(str(scene)), onnxruntime.InferenceSession(onnx)

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,7 +100,7 @@ def read_records(path: Path, is_known: Callable[[str], object]) -> dict[int, dic
         _check_shape(path, row, len(header), len(header) - 1)
     lines = [line for line, _ in rows]
     columns = {name: [row[place].strip() for _, row in rows] for name, place in places.items()}
-    numeric = {name: [cell if _is_numeric(cell) else "" for cell in each] for name, each in columns.items()}
+    numeric = {name: list(map(_numeric_text, column)) for name, column in columns.items()}
     numbers = _numbers(path, numeric, np.array(lines), delimiter)
     records: dict[int, dict[str, Any]] = {line: {} for line in lines}
     for name, column in columns.items():
@@ -112,9 +113,11 @@ def read_records(path: Path, is_known: Callable[[str], object]) -> dict[int, dic
     return records
 
 
-def _is_numeric(cell: str) -> bool:
-    plain = cell.replace("\u2212", "-")
-    return any(map(str.isdigit, plain)) and any(form.fullmatch(plain) for form in _NUMBER.values())
+def _numeric_text(cell: str) -> str:
+    """Empty unless it is a number under either decimal mark."""
+    plain = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    is_number = any(map(str.isdigit, plain)) and any(form.fullmatch(plain) for form in _NUMBER.values())
+    return plain if is_number else ""
 
 
 def _key(heading: str) -> str:

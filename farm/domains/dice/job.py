@@ -105,7 +105,11 @@ class Roll(Job, frozen=True, kw_only=True):
         ):
             if units and block:
                 payload = msgspec.msgpack.encode([experiment.expression, self.seed, first_roll, block])
-                yield Task(name, "farm.domains.dice.runner:BlockRunner", payload, canary=1), units, block
+                yield (
+                    Task(name, "farm.domains.dice.runner:BlockRunner", payload, canary=1, uses_gpu=False),
+                    units,
+                    block,
+                )
 
     def _stored(self, run: RunFolder, index: int) -> Iterator[Counts]:
         for task, units, _ in self._tasks(index):

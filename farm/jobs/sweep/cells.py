@@ -33,7 +33,7 @@ MOST_CELLS = 10_000
 _NUMBER = r"\s*([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?)\s*"
 _RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?")
 _LABELS = ("name", "scenario", "label", "id")
-_REMARKS = ("note", "notes", "comment", "comments", "description")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _SCANNED = 9
 _MOST_SCANNED = 65
 _PLACES_BETWEEN = 256
@@ -238,6 +238,7 @@ def _entries(source: Any) -> dict[str, Any]:
                 f"{source} has no header that names a condition. Name one for each column, such as attr.g "
                 "or obs-noise. A YAML file must end in .yaml."
             )
+        _refuse_stray_text(source, records)
         return {f"{source}, line {line}": record for line, record in records.items()}
     held = read_yaml(source) if isinstance(source, Path) else source
     if isinstance(held, Mapping) and list(held) == ["scenarios"]:
@@ -247,6 +248,18 @@ def _entries(source: Any) -> dict[str, Any]:
     elif isinstance(held, str) or not isinstance(held, Iterable):
         held = []
     return {f"{_title(source)}, scenario {number}": entry for number, entry in enumerate(held, 1)}
+
+
+def _refuse_stray_text(path: Path, records: dict[int, dict[str, Any]]) -> None:
+    """Among numbers, a word such as `#DIV/0!` is a mistake that the environment might take."""
+    numeric = {key for row in records.values() for key, cell in row.items() if not isinstance(cell, str)}
+    for line, row in records.items():
+        for key in sorted(filter(known_name, numeric & row.keys())):
+            if isinstance(literal(row[key]), str) and not Draw.of(key, row[key]):
+                raise BadInput(
+                    f"{path}, line {line}: {key} must be a number, as in other rows, not {row[key]!r:.40}. "
+                    "To mix numbers and words, use YAML."
+                )
 
 
 def _labelled(label: Any, entry: Any) -> Any:

@@ -43,12 +43,15 @@ _PAIRED = "Against the unchanged environment, on the same seeds."
 
 @describe.register
 def _describe(result: SweepResult) -> Document:
+    table = _table(result)
+    is_long = len(table.rows) > _MOST_ON_TERMINAL
     sections = [
         Section("Breaking point", list(_breaking_points(result))),
-        Section("Conditions", [*_charts(result), _table(result)]),
+        Section("Conditions", [*_charts(result), *([] if is_long else [table])]),
         Section("Drawn values", list(_drawn(result))),
         Section("Which is best where", list(_leaders(result))),
         Section("Worst cell", list(_worst(result))),
+        Section("Every cell", [table] if is_long else []),
         failures_section(result.failures, "episode"),
         Section("", [Facts(list(_facts(result))), *map(Caution, result.warnings)]),
     ]
@@ -162,8 +165,12 @@ def _cells_of(result: SweepResult, policy: str, unchanged: bool = False) -> list
     return [cell for cell in cells if cell.policy == policy]
 
 
+def _long_axes(result: SweepResult) -> dict[str, list[Any]]:
+    return {name: values for name, values in result.job.cells.axes.items() if len(values) > 1}
+
+
 def _charts(result: SweepResult) -> Iterator[Chart]:
-    axes = {name: values for name, values in result.job.cells.axes.items() if len(values) > 1}
+    axes = _long_axes(result)
     if len(axes) == 1 and _is_numeric(*axes.values()):
         yield from _curves(result, *axes)
     elif len(axes) >= 2:
@@ -239,21 +246,24 @@ def _heat_maps(result: SweepResult, axes: dict[str, list[Any]]) -> Iterator[Heat
         others = tuple(index for index, name in enumerate(names) if name not in (up, across))
         note = f"Averaged over {listed(names[index] for index in others)}." if others else ""
         whose = f" of {policy}" if len(result.policies) > 1 else ""
-        rows, columns = ([_tick(value) for value in axes[name]] for name in (up, across))
+        plane = {name: axes[name] for name in (up, across)}
         for paired in (False,) if others else (False, True):
             figures = _figures(_cells_of(result, policy), paired)[0].reshape(shape).mean(axis=others)
             label = f"change in {score}" if paired else f"mean {score}"
-            yield Heatmap(
-                f"{label[0].upper()}{label[1:]}{whose}, by {up} and {across}",
-                rows[::-1],
-                columns,
-                figures[::-1],
-                x_label=across,
-                y_label=up,
-                value_label=label,
-                centre=0.0 if paired else None,
-                note=_PAIRED if paired else note,
-            )
+            title = f"{label[0].upper()}{label[1:]}{whose}"
+            yield _heat_map(title, plane, figures, label, *((0.0, _PAIRED) if paired else (None, note)))
+
+
+def _heat_map(
+    title: str, axes: dict[str, list[Any]], figures: np.ndarray, label: str, centre: float | None, note: str
+) -> Heatmap:
+    """The first of the two conditions goes up the side."""
+    up, across = axes
+    rows, columns = ([_tick(value) for value in values] for values in axes.values())
+    values = figures.reshape(len(rows), len(columns))[::-1]
+    return Heatmap(
+        f"{title}, by {up} and {across}", rows[::-1], columns, values, across, up, label, centre, note
+    )
 
 
 def _tick(value: Any) -> str:
@@ -344,12 +354,28 @@ def _leaders(result: SweepResult) -> Iterator[Block]:
     if undecided := len(leaders) - wins.total():
         claims.append(f"In {count(undecided, 'cell')}, no policy is significantly ahead of all the others.")
     yield Text(" ".join(claims))
+    yield from _lead_map(result)
     titles = {cell.cell: cell.title for cell in result.cells}
     rows = [[str(each.cell), titles[each.cell], each.policy, listed(each.tied)] for each in leaders]
-    comparisons = count(len(titles) * math.comb(len(result.policies), 2), "comparison")
-    note = f"Paired on the same seeds. The 5% chance of a false claim is shared among all {comparisons}."
+    note = "Paired on the same seeds."
+    if (comparisons := len(titles) * math.comb(len(result.policies), 2)) > 1:
+        note += f" The 5% chance of a false claim is shared among all {comparisons:,} comparisons."
     columns = ["cell", "conditions", "best mean", "not significantly different from"]
     yield Table("Best policy in each cell", columns, rows, note, most_shown=_MOST_ON_TERMINAL)
+
+
+def _lead_map(result: SweepResult) -> Iterator[Heatmap]:
+    """For two policies on a grid of two conditions."""
+    axes = _long_axes(result)
+    if len(axes) != 2 or len(result.policies) != 2:
+        return
+    first, second = result.policies
+    leads = np.subtract(*(_figures(_cells_of(result, policy), False)[0] for policy in result.policies))
+    decided = {each.cell for each in result.leaders if not each.tied}
+    leads[[cell not in decided for cell in range(1, len(leads) + 1)]] = np.nan
+    if decided:
+        note = "Blank where they are not significantly different."
+        yield _heat_map(f"{first} less {second}", axes, leads, "difference in the mean", 0.0, note)
 
 
 def _worst(result: SweepResult) -> Iterator[Block]:

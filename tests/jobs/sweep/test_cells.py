@@ -103,6 +103,7 @@ def test_scenario_files(tmp_path, name, text):
         ("a.csv", "attr.g,obs-noise\n1,2\n3,much\n", "line 3: obs-noise must be a number"),
         ("a.csv", "attr.g,obs-noise\n1,5,2\n", "line 2 has 3 cells"),
         ("a.csv", "attr.g,attr.g\n1,2\n", "two columns"),
+        ("a.csv", "arg.g\n1\n#DIV/0!\n", "line 3: arg.g must be a number"),
         ("a.csv", "attr.g\n", "holds no scenario"),
         ("a.yaml", "- 3\n", "scenario 1 must give conditions"),
         ("a.yaml", "calm:\n", "changes anything"),
