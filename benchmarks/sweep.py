@@ -1,8 +1,8 @@
 """Times a sweep of Pendulum's gravity and mass against one evaluation, and against a shell loop.
 
-The evaluation plays as many episodes as the sweep. The loop runs `farm eval --set` for each cell, and is timed
-on a sample of them. It fails if the sweep has under 70% of the evaluation's rate, or a mean that differs from
-the loop's.
+The evaluation plays as many episodes as the sweep. The loop runs `farm eval --set` for each cell, and is
+timed on a sample of them. It fails if the sweep has under 70% of the evaluation's rate, or a mean that
+differs from the loop's.
 
 python benchmarks/sweep.py POLICY
 """

@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from farm.report import numbers
 from farm.report.document import (
@@ -443,6 +443,9 @@ def _scatter(axes: Axes, chart: Scatter, style: Style) -> Legend:
 
 def _log_x(axes: Axes) -> None:
     axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    if high < 300 * low:  # Powers of ten alone might give a single tick.
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: numbers.compact(value)))
     axes.xaxis.set_minor_locator(NullLocator())
 

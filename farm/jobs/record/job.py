@@ -66,6 +66,8 @@ class Recording(EpisodeJob, frozen=True, kw_only=True):
         if not (to or videos):
             raise BadInput("Say where to save the episodes, as in --to episodes.npz or --videos FOLDER.")
         job = source.unrolled()
+        if any(spec.seats for spec in job.specs):
+            raise BadInput(f"{run.path} holds games of several agents, whose steps cannot be recorded.")
         rows, passed_over = choice.of(job, run)
         if not len(rows):
             raise BadInput(f"{run.path} has no finished episode to record. `farm status` says how it stands.")
