@@ -20,8 +20,8 @@ _AS_THEY_ARE = ("deviator", "checkpoint_model", "eval_games", "lr", "batch_size"
 @click.option(
     "--game",
     type=TEXT,
-    metavar="MODULE:CALLABLE",
-    help="A PettingZoo parallel environment. [default: the economy]",
+    metavar="GAME",
+    help="A PettingZoo id or module:callable. [default: the economy]",
 )
 @click.option("--game-arg", "game_args", type=SETTING, multiple=True, help="An argument for it. Repeats.")
 @click.option(

@@ -72,13 +72,13 @@ def parse_hparams(
         game = GameSpec(economy=settings, imports=list(imports))
         warnings += unused
         train = {"batch_size": economy.batch_size} | train
-    elif isinstance(reference, str) and is_reference(reference.strip()):
+    elif isinstance(reference, str) and (is_reference(reference.strip()) or "/" in reference):
         game = GameSpec(reference=reference.strip(), arguments=_as_yaml(arguments), imports=list(imports))
         unused = [name for name in ("agents", "world", "choices") if given.get(name)]
         warnings += [f"{source}: {name} is for the economy; this game takes game_args." for name in unused]
     else:
         raise BadInput(
-            f"{source}: game must be module:callable, such as pettingzoo.classic.rps.rps:parallel_env, not "
+            f"{source}: game must be module:callable, or a PettingZoo id such as classic/rps_v2, not "
             f"{reference!r}. For the economy, leave it out."
         )
     if strict and warnings:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import spaces
 
+from farm.envs.spec import MASK
 from farm.errors import BadInput
 
 MOST_STEPS = 10_000
@@ -56,10 +57,6 @@ class Game(Protocol):
         ...
 
     def close(self) -> None: ...
-
-
-MASK = "action_mask"
-"""Where PettingZoo keeps an agent's legal moves, in its observation or its info."""
 
 
 def make_role(name: str, agents: list[str], observation_space: Any, action_space: Any) -> Role:

@@ -28,7 +28,7 @@ from farm.rollout.transforms import open_pipeline
 from farm.rollout.video import Camera
 from farm.seeds import SEED_COUNT, episode_seeds, seed_global_generators
 from farm.spaces import Space
-from farm.work import Batch, Rows
+from farm.work import Batch, FileRef, Rows
 
 _STREAM_STEP = 889_516_853
 """Between the random streams of a game's agents. Its multiples, like those of root 2, stay far apart."""
@@ -145,6 +145,8 @@ class GameRunner:
         self.names = list(spec.info.game.agents)
         self._run_seed = run_seed
         self._factory = files.get("factory")
+        self.mover: Any = [0]
+        """Holds the agent, counted from 1, whose policy is running. See `play_watched`."""
         seats = {agent: (seat, spec.seat_files(seat, files)) for seat in spec.seats for agent in seat.agents}
         actors = [_actor_of(name, *seats[name]) for name in self.names]
         self.seeds_globals = spec.env.seed_globals or any(seat.spec.policy.group_slots for seat in spec.seats)
@@ -278,6 +280,7 @@ class _Pass:
         self._heartbeat[0] += 1
         self._heartbeat[1] = self._first_unit + games[0].row if len(games) == 1 else -1
         try:
+            self._runner.mover[0] = 1 + player.number
             player.choose(agent, games)
         except BadInput:
             raise
@@ -290,6 +293,7 @@ class _Pass:
                 self._fail(games[0], describe_failure(cast(Exception, error.__cause__)), player.number)
             else:
                 self._fail(games[0], describe_failure(error))
+        self._runner.mover[0] = 0
 
     def _step(self, game: _Game) -> None:
         spec, instance = self._spec, game.instance
@@ -375,6 +379,15 @@ class _Pass:
     def _release(self, game: _Game, broken: bool = False) -> None:
         del self._live[game.slot]
         self._runner.give_back(game.instance, broken)
+
+
+def play_watched(
+    spec: RolloutSpec, run_seed: int, files: Mapping[str, FileRef], episode: int, mover: str
+) -> None:
+    """In the helper: plays one game, and keeps the runner's `mover` in a file, which outlasts a crash."""
+    runner = GameRunner(spec, run_seed, {key: Path(file.path) for key, file in files.items()})
+    runner.mover = np.memmap(mover, np.int64)
+    runner.run(Batch(episode, episode + 1))
 
 
 def _actor_of(agent: str, seat: Seat, files: Mapping[str, Path]) -> Actor:

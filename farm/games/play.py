@@ -14,6 +14,7 @@ from farm.games.policy import MlpPolicy, Policy
 from farm.games.spec import GameSpec, make_game
 from farm.inputs.user_code import import_own_code
 from farm.kernels.streams import normals, uniforms
+from farm.policies.vec_normalize import load_statistics
 from farm.work import FileRef, unwatched_pulse
 
 EVERYONE = slice(None)
@@ -38,6 +39,8 @@ class Trajectory:
     observations: list[np.ndarray] = field(default_factory=list)
     masks: list[np.ndarray | None] = field(default_factory=list)
     actions: list[np.ndarray] = field(default_factory=list)
+    memory: list[torch.Tensor] = field(default_factory=list)
+    """A recurrent policy's state, after the last step."""
 
     def totals(self) -> np.ndarray:
         """For each game: the seat's reward, and the number of moves that its agents made."""
@@ -89,8 +92,8 @@ def _act(
     trajectory.acting.append(acting)
     if not acting.any():
         return
-    observations = view.observations[:, seat.agents][acting]
     masks = None if view.masks is None else view.masks[:, seat.agents][acting]
+    observations = policy.recall(view.observations[:, seat.agents][acting], masks, acting, trajectory.memory)
     legal = None if masks is None else policy.tensor(masks)
     outputs = policy(policy.tensor(observations), legal)
     distribution = (policy.distribution if seat.learning else policy.played)(outputs, legal)
@@ -102,12 +105,13 @@ def _act(
         trajectory.actions.append(chosen)
 
 
-def load_policy(content: bytes, role: Role, shown: str) -> Policy:
-    """`shown` is the file's path as the user knows it."""
+def load_policy(content: bytes, role: Role, shown: str, statistics: Path | None = None) -> Policy:
+    """`shown` is the file's path as the user knows it. `statistics` is a zip's VecNormalize file."""
     if shown.endswith(".zip"):
         from farm.games.sb3 import Sb3Policy  # SB3 takes seconds to import.
 
-        return Sb3Policy(content, role, shown)
+        scalings = load_statistics(FileRef.of(statistics)).scalings if statistics else {}
+        return Sb3Policy(content, role, shown, scalings)
     return MlpPolicy.load(content, role, shown)
 
 

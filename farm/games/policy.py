@@ -11,6 +11,10 @@ from torch import Tensor, nn
 
 from farm.errors import BadInput
 from farm.games.interface import Role
+from farm.inputs.digests import read_unchanged
+from farm.kernels.network import Head, Layer, Network
+from farm.spaces import Space
+from farm.work import FileRef
 
 NEVER = -1e9
 """The logit of an option that is never taken. Minus infinity would make the entropy NaN."""
@@ -82,6 +86,12 @@ class Policy(nn.Module):
         self._widest = max(role.sizes, default=1)
         places = [choice * self._widest + at for choice, size in enumerate(role.sizes) for at in range(size)]
         self.register_buffer("places", torch.tensor(places, dtype=torch.int64), persistent=False)
+
+    def recall(
+        self, observations: np.ndarray, masks: np.ndarray | None, acting: np.ndarray, memory: list[Tensor]
+    ) -> np.ndarray:
+        """What `forward` takes, for the agents that are `acting`. `memory` is empty when the games begin."""
+        return observations
 
     def forward(self, observations: Tensor, masks: Tensor | None) -> Outputs:
         raise NotImplementedError
@@ -211,6 +221,23 @@ class MlpPolicy(Policy):
             parts = getattr(self.fc3, kind).detach().split(sizes)
             named |= {f"action_heads.{index}.{kind}": part for index, part in enumerate(parts)}
         return named
+
+
+def lower_file(file: FileRef, observations: Space, actions: Space) -> bytes:
+    """In the helper: a `.pt` file as an encoded `Network` for one agent's spaces."""
+    bounds = [bound.ravel() if actions.kind == "Box" else np.zeros(0) for bound in actions.bounds()]
+    sizes = (2,) * math.prod(actions.shape) if actions.kind == "MultiBinary" else actions.sizes
+    role = Role("seat", [], observations.width, sizes, bounds[0], bounds[1], observations, actions)
+    policy = MlpPolicy.load(read_unchanged(file), role, file.path).requires_grad_(False)
+    layers = [
+        Layer(policy.fc1.weight.numpy(), policy.fc1.bias.numpy(), "relu"),
+        Layer(policy.fc2.weight.numpy(), policy.fc2.bias.numpy(), "relu"),
+        Layer(policy.fc3.weight.numpy(), policy.fc3.bias.clamp(min=NEVER / 10).numpy()),
+    ]
+    head = Head("categorical", actions)
+    if policy.log_std is not None:
+        head = Head("gaussian", actions, policy.log_std.exp().numpy())
+    return Network(observations, tuple(layers), head).encode()
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from farm.errors import BadInput
 from farm.games.interface import MASK, Role, has_mask, without_mask
 from farm.games.policy import NEVER, Distribution, Outputs, Policy
+from farm.kernels.network import Scaling
 from farm.policies.sb3.archive import WEIGHTS
 from farm.policies.sb3.chain import Unreadable, read_chain
 from farm.policies.sb3.loading import load_model
@@ -27,21 +29,28 @@ _EXPLORING_STD = 0.2
 
 
 class Sb3Policy(Policy):
-    def __init__(self, content: bytes, role: Role, shown: str) -> None:
+    """In a recurrent one only the layers after the LSTM learn, from what it gave as the games were played."""
+
+    def __init__(self, content: bytes, role: Role, shown: str, scalings: Mapping[str, Scaling]) -> None:
         super().__init__(role)
+        self._scalings = scalings
         self._zip = content
         self._model = load_model(self._zip, Path(shown))
         try:
             chain = read_chain(self._model)
-            if chain.lstm is not None or chain.head.kind == "sde":
-                raise Unreadable("it is recurrent" if chain.lstm else "it uses gSDE")
+            if chain.head.kind == "sde":
+                raise Unreadable("it uses gSDE")
         except Unreadable as error:
             raise BadInput(
-                f"{shown} cannot play here: {error}. Give a policy that acts on each observation alone."
+                f"{shown} cannot be trained on: {error}. To rank it against others, use farm tournament."
             ) from error
-        self._chain, self._head, owner = chain, chain.head, chain.owner
+        self._chain = chain
+        self._head = chain.head
+        owner = chain.owner
         self._seen = _fitted_space(self._model.policy, role, shown)
-        self.extractor, self.body = chain.extractor, nn.Sequential(*chain.body)
+        self.extractor = chain.extractor
+        self.lstm = chain.lstm
+        self.body = nn.Sequential(*chain.body)
         outputs = next(getattr(owner, name) for name in _OUTPUT_NAMES if hasattr(owner, name))
         self.last = [module for module in outputs.modules() if type(module) is nn.Linear][-1]
         self.value_head = nn.Linear(self.last.in_features, 1)
@@ -50,8 +59,25 @@ class Sb3Policy(Policy):
             self.log_std = nn.Parameter(torch.full((len(role.low),), math.log(_EXPLORING_STD)))
         self.needs = self._model.modules
 
+    def recall(
+        self, observations: np.ndarray, masks: np.ndarray | None, acting: np.ndarray, memory: list[Tensor]
+    ) -> np.ndarray:
+        if self.lstm is None:
+            return observations
+        legal = None if masks is None else self.tensor(masks)
+        features = self.extractor(self._inputs(self.tensor(observations), legal))
+        if not memory:
+            memory += features.new_zeros((2, self.lstm.num_layers, *acting.shape, self.lstm.hidden_size))
+        movers = self.tensor(acting)
+        outputs, state = self.lstm(features[None], tuple(part[:, movers] for part in memory))
+        for part, new in zip(memory, state, strict=True):
+            part[:, movers] = new
+        return outputs[0].cpu().numpy()
+
     def forward(self, observations: Tensor, masks: Tensor | None) -> Outputs:
-        features = self.body(self.extractor(self._inputs(observations, masks)))
+        if self.lstm is None:
+            observations = self.extractor(self._inputs(observations, masks))
+        features = self.body(observations)
         outputs, rows = self.last(features), len(observations)
         nothing = outputs.detach()[:, :0]
         if isinstance(self.log_std, nn.Module):
@@ -96,33 +122,35 @@ class Sb3Policy(Policy):
 
     def _inputs(self, observations: Tensor, masks: Tensor | None) -> Any:
         """What SB3's own preprocessing would give its extractor."""
-        owner = self._chain.owner
-        if not isinstance(owner.observation_space, spaces.Dict):
-            return _shaped(observations, self._seen, owner.observation_space, owner.normalize_images)
+        wanted = self._chain.owner.observation_space
+        if not isinstance(wanted, spaces.Dict):
+            return self._shaped("", observations, self._seen, wanted)
         shown = without_mask(self._seen).spaces
-        columns = observations.split([spaces.flatdim(part) for part in shown.values()], 1)
-        inputs = {
-            key: _shaped(column, part, owner.observation_space[key], owner.normalize_images)
-            for (key, part), column in zip(shown.items(), columns, strict=True)
-        }
-        return inputs | {MASK: masks.float()} if has_mask(self._seen) and masks is not None else inputs
+        columns = dict(
+            zip(shown, observations.split(list(map(spaces.flatdim, shown.values())), 1), strict=True)
+        )
+        if has_mask(self._seen) and masks is not None:
+            columns[MASK] = masks.float()
+        return {key: self._shaped(key, flat, self._seen[key], wanted[key]) for key, flat in columns.items()}
 
-
-def _shaped(flat: Tensor, given: Any, wanted: Any, normalize_images: bool) -> Tensor:
-    if not isinstance(given, spaces.Box | spaces.MultiBinary):
-        return flat
-    values = flat.reshape(-1, *given.shape)
-    if given.shape != wanted.shape:
-        values = values.permute(0, 3, 1, 2)
-    return values / 255 if normalize_images and is_image_space(wanted) else values
+    def _shaped(self, key: str, flat: Tensor, given: Any, wanted: Any) -> Tensor:
+        if not isinstance(given, spaces.Box | spaces.MultiBinary):
+            return flat
+        values = flat.reshape(-1, *given.shape)
+        if key in self._scalings:
+            values = self.tensor(self._scalings[key](values.cpu().numpy()))
+        if given.shape != wanted.shape:
+            values = values.permute(0, 3, 1, 2)
+        return values / 255 if self._chain.owner.normalize_images and is_image_space(wanted) else values
 
 
 def _fitted_space(policy: Any, role: Role, shown: str) -> Any:
-    """The game's observation as the model takes it: whole, without its mask, or the one part left."""
+    """The game's observation as the model takes it: whole, without its mask, the one part left, or flat."""
     whole, wanted = role.observation_space, policy.observation_space
     forms = [whole, without_mask(whole)]
     if has_mask(whole) and len(whole.spaces) == 2:
-        forms += forms[1].spaces.values()
+        (part,) = forms[1].spaces.values()
+        forms += [part, spaces.flatten_space(part)] if isinstance(part, spaces.Box) else [part]
     fitting = [form for form in forms if _same_shape(form, wanted)]
     actions, own_actions = Space.of(role.action_space), Space.of(policy.action_space)
     if not fitting or (str(actions), actions.low, actions.high) != (

@@ -11,9 +11,9 @@ from msgspec import Meta
 
 from farm.errors import BadInput, describe_failure
 from farm.games.interface import MOST_STEPS, Game, Role, View
-from farm.games.parallel import ParallelGame
+from farm.games.pettingzoo import PettingZooGame
 from farm.helper import Helper
-from farm.inputs.references import import_module, resolve_reference
+from farm.inputs.references import import_module, is_reference, resolve_reference
 from farm.inputs.user_code import imported_modules, own_code
 from farm.work import FileRef
 
@@ -54,7 +54,7 @@ class GameSpec(msgspec.Struct, frozen=True, kw_only=True):
     economy: Any = None
     """A `BuiltInGame`, or None."""
     reference: str = ""
-    """Without an economy, the `module:callable` that makes a PettingZoo parallel environment."""
+    """Without an economy, a PettingZoo environment's id, or the `module:callable` that makes it."""
     arguments: str = "{}"
     """As YAML, since JSON would turn their numeric keys into text."""
     imports: list[str] = []
@@ -99,7 +99,7 @@ def make_game(spec: GameSpec) -> Game:
         import_module(module)
     if spec.economy:
         return resolve_reference(spec.economy.game)(spec.economy)
-    return ParallelGame(spec.reference, spec.arguments)
+    return PettingZooGame(spec.reference, spec.arguments)
 
 
 def inspect_game(spec: GameSpec, helper: Helper) -> GameInfo:
@@ -137,13 +137,14 @@ def try_game(spec: GameSpec) -> GameInfo:
     except Exception as error:
         raise BadInput(
             f"{spec.name} failed under random legal actions: {describe_failure(error).splitlines()[-1]}. "
-            "Mend it until pettingzoo.test.parallel_api_test passes."
+            "Mend it until pettingzoo.test.api_test or parallel_api_test passes."
         ) from error
     finally:
         game.close()
     steps = max(first[0], other[0])
     code = own_code(imported_modules())
-    homes = {name.replace(":", ".").partition(".")[0] for name in (spec.reference, *spec.imports)}
+    modules = [*spec.imports, *filter(is_reference, [spec.reference])]
+    homes = {name.replace(":", ".").partition(".")[0] for name in modules}
     return GameInfo(
         agents={name: role.agents for name, role in game.roles.items()},
         steps=steps,

@@ -1,5 +1,6 @@
 """Each kind of saved policy acts here as it does in the library that made it."""
 
+import functools
 import io
 
 import gymnasium as gym
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
+from sb3_contrib import QRDQN, MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 
 from farm.errors import BadInput
@@ -63,7 +64,6 @@ def sb3_zip(algorithm, seen, moves, **options):
     env = type("Shell", (gym.Env,), {"observation_space": seen, "action_space": moves})()
     kind = "MultiInputPolicy" if isinstance(seen, spaces.Dict) else "MlpPolicy"
     options |= {"buffer_size": 1} if algorithm in (DQN, QRDQN, SAC, TD3) else {}
-    kind = "MlpLstmPolicy" if algorithm is RecurrentPPO else kind
     model = algorithm(kind, env, seed=0, policy_kwargs={"net_arch": [16]}, **options)
     for parameter in model.policy.parameters():
         parameter.data.normal_(0, 0.4)
@@ -145,7 +145,7 @@ def test_softening_gives_every_option_a_chance(algorithm, moves, outputs):
     [
         (PPO, spaces.Discrete(3), FORCE, "does not fit"),
         (PPO, VECTOR, spaces.Box(-1, 1, (2,)), "does not fit"),
-        (RecurrentPPO, VECTOR, FORCE, "recurrent"),
+        (functools.partial(PPO, use_sde=True), VECTOR, FORCE, "gSDE"),
     ],
 )
 def test_an_sb3_model_that_cannot_play_is_refused(algorithm, seen, moves, cause):

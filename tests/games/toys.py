@@ -293,3 +293,34 @@ class Faulty(FirstLegal):
         if observation["observation"].sum() > 1:
             raise KeyError("out of book")
         return super().choose(observation)
+
+
+class Dying(FirstLegal):
+    def choose(self, observation):
+        if observation["observation"].sum() > 1:
+            os._exit(9)
+        return super().choose(observation)
+
+
+class Duel(Toy):
+    """A move is a strength, in hundreds of Elo points. The first seat has 50 more, and the seed decides."""
+
+    possible_agents = ("player_0", "player_1")
+
+    def step(self, actions):
+        lead = 100 * (actions["player_0"] - actions["player_1"]) + 50
+        self.winner = self.possible_agents[self.rng.random() > 1 / (1 + 10 ** (-lead / 400))]
+        return super().step(actions)
+
+    def reward(self, agent, actions):
+        return 1 if agent == self.winner else -1
+
+
+class Auction(Toy):
+    """Each earns its own move, and some noise. With `shared`, each earns the total."""
+
+    def __init__(self, agents=("a", "b", "c"), shared=False):
+        self.possible_agents, self.shared = list(agents), shared
+
+    def reward(self, agent, actions):
+        return sum(actions.values()) if self.shared else actions[agent] + self.rng.random() / 2

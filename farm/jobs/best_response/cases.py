@@ -16,7 +16,8 @@ from farm.games.spec import GameInfo, GameSpec, Training, inspect_game, require_
 from farm.games.training import TrainingHistory, blobs
 from farm.helper import Helper
 from farm.inputs.yaml_files import convert_section
-from farm.policies.sb3.archive import read_model_file
+from farm.policies.checkpoints import find_policies
+from farm.policies.sources import prepare_policy
 from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder
 from farm.work import FileRef
@@ -82,6 +83,17 @@ class RolloutFolder(msgspec.Struct, frozen=True, kw_only=True):
     checkpoints: dict[str, dict[str, FileRef]]
     """By tag, then by type."""
     eval_games: int
+    statistics: dict[str, dict[str, FileRef]] = {}
+    """The VecNormalize files of those checkpoints that have one."""
+
+    def files(self, tag: str) -> dict[str, FileRef]:
+        """What a worker reads to play a checkpoint."""
+        statistics = self.statistics.get(tag, {})
+        return self.checkpoints[tag] | {statistics_key(name): file for name, file in statistics.items()}
+
+
+def statistics_key(agent_type: str) -> str:
+    return f"{agent_type}/statistics"
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,12 +230,10 @@ def _plan(
     if files := [(name, path) for paths in checkpoints.values() for name, path in paths.items()]:
         code = helper.call("farm.games.play:check_policies", game, files)
         facts = msgspec.structs.replace(facts, code=facts.code | code)
-    warnings += [
-        f"{path} was trained behind VecNormalize, and here it sees raw observations. If those were "
-        "normalised, let the game do the same."
-        for _, path in files
-        if path.suffix == ".zip" and read_model_file(path).trained_behind_normalization
-    ]
+    statistics = {
+        tag: {name: file for name, path in paths.items() if (file := _statistics(path, helper, warnings))}
+        for tag, paths in checkpoints.items()
+    }
     return RolloutFolder(
         name=str(folder),
         path=os.path.normpath(folder.absolute()),
@@ -235,8 +245,28 @@ def _plan(
             tag: {name: FileRef.of(path) for name, path in paths.items()}
             for tag, paths in checkpoints.items()
         },
+        statistics=statistics,
         eval_games=request.eval_games or max(_LEAST_GAMES, _SCORED_STEPS // facts.steps),
     )
+
+
+def _statistics(path: Path, helper: Helper, warnings: list[str]) -> FileRef | None:
+    """The VecNormalize file that `farm eval` would apply."""
+    if path.suffix != ".zip":
+        return None
+    try:
+        (found,) = find_policies([str(path)])
+    except BadInput:
+        warnings.append(
+            f"{path} was trained behind VecNormalize, and here it sees raw observations. If those were "
+            f"normalised, save the statistics beside it as {path.stem}_vecnormalize.pkl."
+        )
+        return None
+    if not found.statistics.path:
+        return None
+    policy = prepare_policy(found, helper)
+    warnings += [f"{path}: {text}" for text in policy.warnings]
+    return policy.statistics
 
 
 def _training(saved: Training, request: BestResponseRequest) -> Training:

@@ -13,7 +13,7 @@ from farm.errors import BadInput
 from farm.files import write_whole
 from farm.games.training import Chain, check_sizes, compare_hosts, game_task, write_files
 from farm.helper import Helper
-from farm.inputs.digests import require_unchanged
+from farm.inputs.digests import read_unchanged, require_unchanged
 from farm.inputs.user_code import shipped_files
 from farm.jobs.best_response import report  # noqa: F401 (registers the result's report)
 from farm.jobs.best_response.cases import (
@@ -140,7 +140,7 @@ class BestResponse(Job, frozen=True, kw_only=True):
 
     def verify(self, run: RunFolder, helper: Helper) -> None:
         policies = [
-            file for each in self.rollouts for files in each.checkpoints.values() for file in files.values()
+            file for each in self.rollouts for tag in each.checkpoints for file in each.files(tag).values()
         ]
         require_unchanged([*policies, *self._code().values(), *self.shipped.values()])
 
@@ -167,14 +167,20 @@ class BestResponse(Job, frozen=True, kw_only=True):
         setup = CheckpointSetup(
             rollout.game, rollout.training, {name: file.path for name, file in files.items()}
         )
-        task = game_task(repeat.chain_name, _ENTRY, setup, rollout.facts, self.shipped, files)
+        task = game_task(
+            repeat.chain_name, _ENTRY, setup, rollout.facts, self.shipped, rollout.files(repeat.case.tag)
+        )
         save = functools.partial(_save, engine.run.path, repeat)
         inputs: Columns = {"trial": [msgspec.msgpack.encode(repeat.trial)]}
         return Chain(engine, task, self.episodes, self.checkpoint_model, save, inputs)
 
 
 def _save(run: Path, repeat: Repeat, update: int, policies: list[bytes]) -> None:
-    write_files({repeat.learner_file(run, update): policies[0]})
+    case, path = repeat.case, repeat.learner_file(run, update)
+    files = {path: policies[0]}
+    if statistics := case.rollout.statistics.get(case.tag, {}).get(case.agent_type):
+        files[path.with_name(f"{path.stem}_vecnormalize.pkl")] = read_unchanged(statistics)
+    write_files(files)
 
 
 def _go_on(engine: Engine, repeat: Repeat, chain: Chain) -> None:

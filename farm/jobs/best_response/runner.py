@@ -12,7 +12,7 @@ from farm.games.policy import Policy
 from farm.games.ppo import Learner
 from farm.games.trainer import GameRunner, Trainer, run_segment
 from farm.games.training import blobs
-from farm.jobs.best_response.cases import CheckpointSetup, Trial
+from farm.jobs.best_response.cases import CheckpointSetup, Trial, statistics_key
 from farm.work import Batch, Columns, read_payload
 
 _SCORED_AT_ONCE = 32
@@ -23,11 +23,12 @@ class BestResponseRunner(GameRunner):
         self.setup = read_payload(payload, CheckpointSetup)
         super().__init__(self.setup.game)
         self._files = {name: files[name].read_bytes() for name in self.game.roles}
+        self._statistics = {name: files.get(statistics_key(name)) for name in self.game.roles}
         self._frozen = {name: self.load(name) for name in self.game.roles}
 
     def load(self, agent_type: str) -> Policy:
         role, shown = self.game.roles[agent_type], self.setup.policies[agent_type]
-        return load_policy(self._files[agent_type], role, shown).to(self.device)
+        return load_policy(self._files[agent_type], role, shown, self._statistics[agent_type]).to(self.device)
 
     def compute(self, batch: Batch) -> Columns:
         trial = Trial(next(iter(self.game.roles)), None, 0)  # For the canary.

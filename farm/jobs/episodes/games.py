@@ -34,18 +34,18 @@ class Games:
     def illegal_moves(self) -> Counter[str]:
         """By policy."""
         totals: Counter[str] = Counter()
-        for policy, moves in zip(seating(self.spec).values(), self.illegal.sum(axis=0), strict=True):
+        for policy, moves in zip(seats_of(self.spec).values(), self.illegal.sum(axis=0), strict=True):
             totals[policy] += int(moves)
         return +totals
 
     def forfeits(self) -> Counter[str]:
         """By policy, the games that its error or its illegal move ended."""
-        policies = list(seating(self.spec).values())
+        policies = list(seats_of(self.spec).values())
         return Counter(policies[agent - 1] for agent in self.charged[self.charged > 0].tolist())
 
     def to_json(self, scores: np.ndarray) -> dict[str, Any]:
         return {
-            "seats": seating(self.spec),
+            "seats": seats_of(self.spec),
             "score_is": describe_score(self.spec),
             "counted": self.counted(np.flatnonzero(~np.isnan(scores))),
             "illegal_moves": dict(self.illegal_moves()),
@@ -66,7 +66,7 @@ class Games:
                 f"{self.spec.name} played only {counted:,} different games in {played:,}, and its intervals "
                 "count each once. More --openings give more."
             )
-        is_alone = all(seat.scored for seat in self.spec.seats) and len(seating(self.spec)) > 1
+        is_alone = all(seat.scored for seat in self.spec.seats) and len(seats_of(self.spec)) > 1
         if is_alone and played and not scores[scored].any():
             yield (
                 f"{self.spec.name} plays every agent and their returns add up to 0, so its score says "
@@ -84,7 +84,7 @@ def charges(illegal: Counter[str], forfeits: Counter[str]) -> Iterator[str]:
         yield f"{policy} {', and '.join(deeds)}."
 
 
-def seating(spec: RolloutSpec) -> dict[str, str]:
+def seats_of(spec: RolloutSpec) -> dict[str, str]:
     """Each agent's policy, in the game's order."""
     assert spec.info.game
     policies = {agent: seat.spec.name for seat in spec.seats for agent in seat.agents}

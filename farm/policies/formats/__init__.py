@@ -65,6 +65,7 @@ FORMATS: Registry[Format] = Registry(
     {
         "random": "farm.policies.formats.random:RandomFormat",
         "agent": "farm.policies.formats.agent:AgentFormat",
+        "rollout": "farm.games.format:RolloutFormat",
         "sb3": "farm.policies.formats.sb3:Sb3Format",
     }
 )

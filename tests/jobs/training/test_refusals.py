@@ -41,7 +41,6 @@ def test_a_folder_that_is_no_rollout(plan, tmp_path):
         ("game: tests.games.toys:Toy", "failed under random legal actions: AttributeError"),
         ("game: tests.games.toys:Dilemma", "learner_policy_0.pt does not fit"),
         ("game: tests.games.toys:Survival\ngame_args: {size: 3}", "Check `game` and `game_args`"),
-        ("game: pettingzoo.classic.rps.rps:env", "turn-by-turn"),
         ("game: builtins:dict", "no possible_agents"),
         ("game: no_such_module:game", "Cannot import"),
         ("train: {lr: 0.1}", "names no game"),

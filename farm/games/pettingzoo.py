@@ -1,6 +1,5 @@
-"""Any PettingZoo parallel environment as a game: one instance for each game of a batch."""
+"""Any PettingZoo environment as the learner's game: one instance for each game of a batch."""
 
-import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -8,86 +7,80 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from farm.envs.multi_agent import GameInstance, legal_moves, open_game, stock_game
 from farm.errors import BadInput, import_extra
-from farm.games.interface import MASK, Role, View, has_mask, make_role, to_action, without_mask
+from farm.games.interface import Role, View, make_role, to_action, without_mask
 from farm.inputs.references import resolve_reference
 from farm.inputs.yaml_files import parse_yaml
+from farm.rollout.seats import agent_type
 from farm.seeds import seed_global_generators
 
 
-def agent_type(agent: object) -> str:
-    return str(agent).rpartition("_")[0] or str(agent)
+class PettingZooGame:
+    """In a turn-based game a step is one move, and a reward counts from when its agent hears of it."""
 
-
-class ParallelGame:
     def __init__(self, reference: str, arguments: str) -> None:
         self._make = functools.partial(_make, reference, arguments)
         first = self._make()
-        self._envs = [first]
+        self._instances = [first]
+        self._playing: list[GameInstance] = []
         groups: dict[str, list[Any]] = {}
-        for agent in first.possible_agents:
+        for agent in first.agents:
             groups.setdefault(agent_type(agent), []).append(agent)
-        self.roles = {name: _role_of(first, name, agents) for name, agents in groups.items()}
+        self.roles = {name: _role_of(first.env, name, agents) for name, agents in groups.items()}
         self._places = {
             agent: (name, at) for name, agents in groups.items() for at, agent in enumerate(agents)
         }
         self._seen_spaces = {name: without_mask(role.observation_space) for name, role in self.roles.items()}
-        self._acting: list[list[Any]] = []
 
     def reset(self, seeds: np.ndarray) -> dict[str, View]:
-        self._envs += [self._make() for _ in range(len(self._envs), len(seeds))]
+        self._instances += [self._make() for _ in range(len(self._instances), len(seeds))]
+        self._playing = self._instances[: len(seeds)]
         # A game that draws from these then still gives the same batch on any worker.
         seed_global_generators(int(seeds[0]))
-        starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds.tolist(), strict=False)]
-        self._acting = [list(env.agents) for env in self._envs[: len(seeds)]]
-        return self._views(starts)
+        for instance, seed in zip(self._playing, seeds.tolist(), strict=True):
+            instance.reset(seed)
+        return self._views()
 
     def step(self, actions: Mapping[str, np.ndarray]) -> tuple[dict[str, View], dict[str, np.ndarray]]:
-        games = len(self._acting)
+        games = len(self._playing)
         rewards = {name: np.zeros((games, len(role.agents))) for name, role in self.roles.items()}
-        shown: list[tuple[Any, Any]] = [({}, {})] * games
-        for game, (env, acting) in enumerate(zip(self._envs, self._acting, strict=False)):
-            if not acting:
+        for game, instance in enumerate(self._playing):
+            if not instance.waiting:
                 continue
             chosen = {}
-            for agent in acting:
+            for agent in instance.waiting:
                 name, at = self._places[agent]
                 chosen[agent] = to_action(self.roles[name], actions[name][game, at])
-            observations, earned, terminated, truncated, infos = env.step(chosen)
-            for agent, reward in earned.items():
+            instance.step(chosen)
+            for agent, reward, _ in instance.told:
                 name, at = self._places[agent]
                 rewards[name][game, at] = reward
-            # Some environments mark an agent as done and leave it in `agents`.
-            self._acting[game] = [
-                each for each in env.agents if not (terminated.get(each) or truncated.get(each))
-            ]
-            shown[game] = observations, infos
-        return self._views(shown), rewards
+        return self._views(), rewards
 
     def indicators(self) -> dict[str, float]:
         return {}
 
     def close(self) -> None:
-        for env in self._envs:
-            with contextlib.suppress(Exception):
-                env.close()
+        for instance in self._instances:
+            instance.close()
 
-    def _views(self, shown: list[tuple[Any, Any]]) -> dict[str, View]:
-        shapes = {name: (len(shown), len(role.agents)) for name, role in self.roles.items()}
+    def _views(self) -> dict[str, View]:
+        shapes = {name: (len(self._playing), len(role.agents)) for name, role in self.roles.items()}
         seen = {name: np.zeros((*shapes[name], role.inputs), np.float32) for name, role in self.roles.items()}
         acting = {name: np.zeros(shape, bool) for name, shape in shapes.items()}
         masks: dict[str, np.ndarray] = {}
-        for game, (observations, infos) in enumerate(shown):
-            for agent in self._acting[game]:
+        for game, instance in enumerate(self._playing):
+            for agent, (observation, info) in instance.waiting.items():
                 name, at = self._places[agent]
-                role, observation = self.roles[name], observations[agent]
+                role = self.roles[name]
                 seen[name][game, at] = _flat(self._seen_spaces[name], observation, role)
                 acting[name][game, at] = True
-                mask = _mask(role, observation, (infos or {}).get(agent) or {})
-                if mask is not None:
+                mask = legal_moves(observation, info)
+                if mask is not None and role.sizes:
                     if name not in masks:
                         masks[name] = np.ones((*shapes[name], sum(role.sizes)), bool)
-                    # In a turn-based game, an agent that waits has no legal move, and its action is ignored.
+                    # In a turn-based game that was made parallel, an agent that waits has no legal move.
                     masks[name][game, at] = mask if mask.any() else True
         return {name: View(seen[name], acting[name], masks.get(name)) for name in self.roles}
 
@@ -99,16 +92,9 @@ def _flat(space: Any, observation: Any, role: Role) -> np.ndarray:
     return flat
 
 
-def _mask(role: Role, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
-    mask = observation[MASK] if has_mask(role.observation_space) else info.get(MASK)
-    if mask is None or not role.sizes:
-        return None
-    return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
-
-
-def _make(reference: str, arguments: str) -> Any:
-    pettingzoo = import_extra("pettingzoo", "pettingzoo")
-    factory = resolve_reference(reference)
+def _make(reference: str, arguments: str) -> GameInstance:
+    import_extra("pettingzoo", "pettingzoo")
+    factory = stock_game(reference) or resolve_reference(reference)
     try:
         env = factory(**parse_yaml(arguments, "game_args"))
     except BadInput:
@@ -117,17 +103,7 @@ def _make(reference: str, arguments: str) -> Any:
         raise BadInput(
             f"{reference} raised {type(error).__name__}: {error}. Check `game` and `game_args`."
         ) from error
-    if isinstance(env, pettingzoo.AECEnv):
-        raise BadInput(
-            f"{reference} is a turn-by-turn (AEC) environment. Name its `parallel_env`, or a function "
-            "that returns it wrapped in pettingzoo.utils.turn_based_aec_to_parallel."
-        )
-    if not getattr(env, "possible_agents", None):
-        raise BadInput(
-            f"{reference} gave a {type(env).__name__} with no possible_agents. `game` must name a "
-            "callable that returns a PettingZoo parallel environment."
-        )
-    return env
+    return open_game(env, reference)
 
 
 def _role_of(env: Any, name: str, agents: list[Any]) -> Role:
