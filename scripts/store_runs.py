@@ -23,6 +23,7 @@ _COMMANDS = {
     "compare": "compare model.zip random --env Acrobot-v1 --episodes 100 --race",
     "sweep": "sweep model.zip --env Acrobot-v1 --episodes 5 --vary attr.dt=0.1,0.3 --vary obs-delay=1",
     "record": "record sweep --worst 1 --to steps.npz",
+    "check": "check model.zip --against random --tolerance 10 --env Acrobot-v1",
     "analyze": "analyze ppo_t0_s0_session_df_eval.csv --baseline 10",
     "moderate": "moderate threshold --data chat",
     "roll": "roll 2d6 4d6kh3 --rolls 1000",

@@ -1,4 +1,4 @@
-"""`farm.evaluate`, `farm.Farm` and `farm.load`."""
+"""The commands as functions, `farm.Farm` and `farm.load`."""
 
 import contextlib
 import functools
@@ -10,17 +10,26 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, TypeVar, cast, overload
+
+from msgspec.structs import replace
 
 from farm.api.live_envs import capture_env
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
+from farm.inputs.numbers import real_number, whole_number
 from farm.inputs.options import options_of, read_keywords
+from farm.jobs.check import Check, CheckResult
+from farm.jobs.compare.job import Comparison
+from farm.jobs.compare.result import ComparisonResult
+from farm.jobs.episodes.entrants import Entrants
 from farm.jobs.episodes.result import EvaluationResult
 from farm.jobs.evaluate import Evaluation
-from farm.jobs.job import Job, load_job
+from farm.jobs.job import Job, RunResult, load_job
 from farm.jobs.session import Session
+from farm.jobs.sweep.job import Sweep
+from farm.jobs.sweep.result import SweepResult
 from farm.jobs.sweep.settings import SweepSettings
 from farm.policies.sources import Policy, capture_policy
 from farm.report.progress import Display, TerminalDisplay
@@ -28,12 +37,10 @@ from farm.rollout.settings import Settings
 from farm.store.folder import RunFolder, require_vacant
 from farm.work import FileRef
 
-if TYPE_CHECKING:
-    from farm.jobs.sweep.result import SweepResult
-
 FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)
 
 AnyPath = str | os.PathLike[str]
+R = TypeVar("R", bound=RunResult)
 
 
 class Farm:
@@ -62,7 +69,58 @@ class Farm:
         **settings: Any,
     ) -> EvaluationResult:
         """As `farm.evaluate`. Calls from several threads take turns."""
-        return self._play(Evaluation.of, policy, env, settings, out, progress)
+        return self._run(EvaluationResult, Evaluation.of, policy, env, out, progress, settings)
+
+    def compare(
+        self,
+        policies: Any = (),
+        env: Any = None,
+        *,
+        race: bool = False,
+        pick: Literal["best"] | None = None,
+        pick_episodes: int | None = None,
+        out: AnyPath | None = None,
+        progress: bool = False,
+        **settings: Any,
+    ) -> ComparisonResult:
+        """As `farm.compare`."""
+        choosing = None if pick_episodes is None else whole_number(pick_episodes, "pick_episodes")
+
+        def plan(given: list[Policy], asked: Settings, session: Session) -> Comparison:
+            entrants = Entrants(given, asked, settings.get("seed") is not None)
+            return Comparison.between(entrants, bool(race), session, pick, choosing)
+
+        return self._run(ComparisonResult, plan, policies, env, out, progress, settings)
+
+    def check(
+        self,
+        policy: Any,
+        env: Any = None,
+        *,
+        against: Any = None,
+        tolerance: float | None = None,
+        at_least: float | None = None,
+        out: AnyPath | None = None,
+        progress: bool = False,
+        **settings: Any,
+    ) -> CheckResult:
+        """As `farm.check`."""
+
+        def plan(given: list[Policy], asked: Settings, session: Session) -> Check:
+            return Check.of(
+                given[0],
+                asked,
+                session,
+                against=None if against is None else given[1],
+                tolerance=None if tolerance is None else real_number(tolerance, "tolerance"),
+                at_least=None if at_least is None else real_number(at_least, "at_least"),
+                seed_is_given=settings.get("seed") is not None,
+            )
+
+        if env is None and hasattr(policy, "get_env"):
+            env = policy.get_env()
+        policies = [policy] if against is None else [policy, against]
+        return self._run(CheckResult, plan, policies, env, out, progress, settings)
 
     def sweep(
         self,
@@ -72,26 +130,26 @@ class Farm:
         out: AnyPath | None = None,
         progress: bool = False,
         **settings: Any,
-    ) -> "SweepResult":
+    ) -> SweepResult:
         """As `farm.sweep`."""
-        from farm.jobs.sweep.job import Sweep
-
         scenarios = settings.pop("scenarios", None)
         own = {name: settings.pop(name) for name in options_of(SweepSettings) if name in settings}
         asked = SweepSettings(**read_keywords(SweepSettings, own, "sweep"), scenarios=scenarios)
         cells = asked.cells()
         make = functools.partial(Sweep.of, cells=cells, breaking_point=asked.breaking_point)
-        return self._play(make, policy, env, settings, out, progress)
+        return self._run(SweepResult, make, policy, env, out, progress, settings)
 
-    def _play(
+    def _run(
         self,
-        make: Callable[..., Job],
+        kind: type[R],
+        plan: Callable[[list[Policy], Settings, Session], Job],
         policy: Any,
         env: Any,
-        settings: Mapping[str, Any],
         out: AnyPath | None,
         progress: bool,
-    ) -> Any:
+        settings: Mapping[str, Any],
+    ) -> R:
+        """Runs the job that `plan` makes of what the command would have been given."""
         folder = None if out is None else expand_home(out)
         with self._turn, tempfile.TemporaryDirectory(prefix="farm-") as scratch:
             if not self._stop.alive:
@@ -102,18 +160,20 @@ class Farm:
             session.began, session.folder = time.monotonic(), None
             session.display = TerminalDisplay() if progress else Display()
             try:
-                policies, asked = read_call(policy, env, settings, Path(scratch), session)
-                kept = [FileRef.of(path) for path in sorted(Path(scratch).iterdir())]
-                result: Any = session.start(make(policies, asked, session, kept), folder)
+                job = plan(*read_call(policy, env, settings, Path(scratch), session), session)
+                if live := [FileRef.of(path) for path in sorted(Path(scratch).iterdir())]:
+                    job = replace(job, kept=[*job.kept_files(), *live])
+                result = session.start(job, folder)
             except KeyboardInterrupt as interrupt:
                 if session.folder:
                     interrupt.add_note(f"What was finished is saved in {session.folder}, for `farm resume`.")
                 raise
             finally:
                 session.helper.close()
-            for warning in result.warnings:
+            for warning in getattr(result, "warnings", ()):
                 if warning not in session.display.warned:
                     session.display.warn(warning)
+        assert isinstance(result, kind)
         return result
 
     def close(self) -> None:
@@ -133,24 +193,57 @@ def evaluate(policy: Any, env: Any = None, **options: Any) -> EvaluationResult:
     Gymnasium id, a function that makes an environment, or an environment to copy. The options are the
     command's flags, such as `episodes`, `seed`, `deterministic`, `out` and `workers`.
     """
-    with Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options}) as pool:
+    with _farm_for(options) as pool:
         return pool.evaluate(policy, env, **options)
 
 
-def sweep(policy: Any, env: Any = None, **options: Any) -> "SweepResult":
+def compare(policies: Any = (), env: Any = None, **options: Any) -> ComparisonResult:
+    """Rank policies on the same episodes, as `farm compare` does.
+
+    The arguments are those of `evaluate`, and `race`, `pick` and `pick_episodes`. A finished run's folder may
+    stand for its policies.
+    """
+    with _farm_for(options) as pool:
+        return pool.compare(policies, env, **options)
+
+
+def check(policy: Any, env: Any = None, **options: Any) -> CheckResult:
+    """Pass or fail a policy, as `farm check` does. Give `against` and `tolerance`, or `at_least`.
+
+    The result has `passed` and `verdict`. A policy that fails raises nothing.
+    """
+    with _farm_for(options) as pool:
+        return pool.check(policy, env, **options)
+
+
+def sweep(policy: Any, env: Any = None, **options: Any) -> SweepResult:
     """Score policies under many conditions on the same seeds, as `farm sweep` does.
 
     Give `vary`, such as `{"attr.g": [5, 10, 15], "obs-noise": "0:0.2:5"}`, or `scenarios`, a file or a list
     of mappings. The other arguments are those of `evaluate`, and `breaking_point`.
     """
-    with Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options}) as pool:
+    with _farm_for(options) as pool:
         return pool.sweep(policy, env, **options)
 
 
-def load(folder: AnyPath) -> Any:
-    """The result of a stored run, finished or not. For an evaluation, what `evaluate` returned."""
+@overload
+def load(folder: AnyPath) -> RunResult: ...
+@overload
+def load(folder: AnyPath, kind: type[R]) -> R: ...
+def load(folder: AnyPath, kind: type[RunResult] | None = None) -> RunResult:
+    """The result of a stored run, finished or not. With a `kind`, such as `ComparisonResult`, only that."""
     with RunFolder.open(expand_home(folder)) as run:
-        return load_job(run).result(run)
+        result = load_job(run).result(run)
+    if kind and not isinstance(result, kind):
+        raise BadInput(
+            f"{folder} was made by `farm {run.manifest.kind}`, so its result is no {kind.__name__}."
+        )
+    return cast(RunResult, result)
+
+
+def _farm_for(options: dict[str, Any]) -> Farm:
+    """Takes the farm's own options out of those of a call."""
+    return Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options})
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,43 @@
-"""The commands that rank policies and training runs."""
+"""The commands that judge policies and training runs against each other."""
 
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from farm.cli.evaluation_flags import EPISODE_MODULES, evaluation_flags, policies_argument, read_settings
+from farm.cli.evaluation_flags import (
+    EPISODE_MODULES,
+    episodes_mean,
+    evaluation_flags,
+    policies_argument,
+    ranking_flags,
+    read_settings,
+    seed_is_given,
+)
 from farm.cli.farm_flags import code_flags, run_flags, seed_flag
 from farm.cli.running import begin
-from farm.cli.values import FILE, SETTING, TEXT, WHOLE
+from farm.cli.values import FILE, POLICY, REAL, SETTING, TEXT, WHOLE, OneOf
 
 
+@episodes_mean(
+    "For each policy; with --race or --precision, the most; with --pick, for each pick. [default: 1000]"
+)
 @click.command("compare")
 @policies_argument
 @click.option(
     "--race", is_flag=True, help="Stop policies that fall behind early, then score the pick on fresh seeds."
 )
+@click.option(
+    "--pick",
+    type=OneOf("best"),
+    help="Choose each training run's best checkpoint, then compare those on fresh seeds.",
+)
+@click.option("--pick-episodes", type=WHOLE, help="For each checkpoint, to choose by. [default: --episodes]")
 @evaluation_flags
 @run_flags
-def compare(policies: tuple[str, ...], race: bool, **flags: Any) -> int:
+def compare(
+    policies: tuple[str, ...], race: bool, pick: str | None, pick_episodes: int | None, **flags: Any
+) -> int:
     """Rank policies on the same episodes.
 
     A POLICY is as for `farm eval`, or the folder of a finished run, whose rows are used as they are. The
@@ -30,16 +48,51 @@ def compare(policies: tuple[str, ...], race: bool, **flags: Any) -> int:
     Examples:
       farm compare checkpoints --env LunarLander-v3 --race
       farm compare logs/ppo logs/a2c
+      farm compare experiments --env my_env:Reach --score is_success --pick best
       farm compare runs/before runs/after
     """
     settings = read_settings(flags)
-    seed_is_given = click.get_current_context().get_parameter_source("seed") is not ParameterSource.DEFAULT
 
     def prepare(session: Any) -> Any:
         from farm.jobs.compare.job import Comparison
         from farm.jobs.episodes.entrants import Entrants
 
-        return Comparison.between(Entrants(policies, settings, seed_is_given), race, session)
+        return Comparison.between(
+            Entrants(policies, settings, seed_is_given()), race, session, pick, pick_episodes
+        )
+
+    return begin(flags, prepare, EPISODE_MODULES)
+
+
+@episodes_mean("The most that each policy plays. [default: 10000, or those of the stored run]")
+@click.command("check")
+@click.argument("policy", metavar="POLICY", type=POLICY)
+@click.option("--against", type=POLICY, metavar="POLICY_OR_RUN", help="The old policy, or its finished run.")
+@click.option(
+    "--tolerance", type=REAL, help="How much worse than that the mean may be, in the score's units."
+)
+@click.option("--at-least", type=REAL, help="Instead, the mean must be at least as good as this.")
+@evaluation_flags
+@run_flags
+def check(policy: str, **flags: Any) -> int:
+    """Pass or fail a policy, as a gate for builds.
+
+    It plays only as many episodes as the verdict needs. The exit status is 0 if the policy is shown to pass,
+    and 3 if it fails or the check stays undecided.
+
+    \b
+    Examples:
+      farm check new.zip --against old.zip --tolerance 10 --env LunarLander-v3
+      farm check new.zip --against runs/released --tolerance 10
+      farm check new.zip --score is_success --at-least 0.9 --env my_env:Reach
+    """
+    settings = read_settings(flags)
+    bar = {name: flags[name] for name in ("against", "tolerance", "at_least")}
+
+    def prepare(session: Any) -> Any:
+        from farm.jobs.check import Check
+
+        return Check.of(policy, settings, session, **bar, seed_is_given=seed_is_given())
 
     return begin(flags, prepare, EPISODE_MODULES)
 
@@ -72,15 +125,20 @@ def compare(policies: tuple[str, ...], race: bool, **flags: Any) -> int:
 @click.option(
     "--env-arg", "env_args", type=SETTING, multiple=True, help="An argument of that environment. Repeats."
 )
-@click.option("--episodes", type=WHOLE, help="For each baseline. [default: 100; 10000 for classic control]")
+@click.option(
+    "--episodes",
+    type=WHOLE,
+    help="Of random actions, for each baseline. [default: 100; 10000 for classic control]",
+)
+@ranking_flags
 @seed_flag
 @code_flags
 @run_flags
 def analyze(paths: tuple[Path, ...], **flags: Any) -> int:
     """Measure how training went, from its logs.
 
-    A PATH is a CSV file with the columns frame and total_reward, an SLM Lab or RL Zoo folder, a farm run over
-    checkpoints, or a tree of any of these.
+    A PATH is a CSV file with the columns frame and total_reward, an SLM Lab, SB3 or RL Zoo folder, a folder
+    of TensorBoard's event files, a farm run over checkpoints, or a tree of any of these.
 
     \b
     Examples:
@@ -95,7 +153,10 @@ def analyze(paths: tuple[Path, ...], **flags: Any) -> int:
 
         if flags["out"]:
             require_room(flags["out"])
-        shared = {name: flags[name] for name in ("episodes", "seed", "imports", "ship")}
+        shared = {
+            name: flags[name]
+            for name in ("episodes", "seed", "imports", "ship", "score", "minimize", "labels")
+        }
         return Analysis.of_logs(
             paths,
             Settings(env_args=dict(flags["env_args"]), **shared),

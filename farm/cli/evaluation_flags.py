@@ -1,6 +1,7 @@
 """The flags that say how policies are evaluated, made from the options that `Settings` declares."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -15,7 +16,24 @@ EPISODE_MODULES = ("farm.rollout.runner",)
 
 policies_argument = click.argument("policies", metavar="POLICY...", type=POLICY, nargs=-1)
 environment_flags = stacked(*flags_of(Settings, "environment"))
-evaluation_flags = stacked(*flags_of(Settings, "environment", "episodes", "seed", "code"))
+evaluation_flags = stacked(*flags_of(Settings, "environment", "episodes", "ranking", "seed", "code"))
+ranking_flags = stacked(*flags_of(Settings, "ranking"))
+
+
+def episodes_mean(text: str) -> Callable[[click.Command], click.Command]:
+    """The help of `--episodes`, where it means something else. It goes above `click.command`."""
+
+    def reword(command: click.Command) -> click.Command:
+        (option,) = (each for each in command.params if each.name == "episodes")
+        assert isinstance(option, click.Option)
+        option.help = text
+        return command
+
+    return reword
+
+
+def seed_is_given() -> bool:
+    return click.get_current_context().get_parameter_source("seed") is not ParameterSource.DEFAULT
 
 
 def read_options(declaring: Any, flags: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ COMMANDS = {
     "eval": "evaluate",
     "compare": "compare:compare",
     "sweep": "sweep:sweep",
+    "check": "compare:check",
     "analyze": "compare:analyze",
     "report": "runs:report",
     "moderate": "moderation:moderate",

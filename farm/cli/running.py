@@ -68,7 +68,7 @@ def show(result: "Result", as_json: bool, warned: Sequence[str] = ()) -> int:
         print_json(result.to_json(), result.document(), warned)
     else:
         print_result(result.document(), warned)
-    return 0 if result.clean else 1
+    return getattr(result, "exit_status", 0 if result.clean else 1)
 
 
 @contextlib.contextmanager

@@ -45,6 +45,18 @@ class PathValue(Value):
         return [CompletionItem(incomplete, type="file")]
 
 
+class Labels(PathValue):
+    """`NAME=PATH`, or in a config file a mapping of those. The settings read them."""
+
+    def rebased(self, value: Any, folder: Path) -> Any:
+        from farm.inputs.labels import read_labels
+
+        named: dict[str, list[str]] = {}
+        for name, path in read_labels([value]):
+            named.setdefault(name, []).append(POLICY.rebased(path, folder))
+        return named
+
+
 class OneOf(Value):
     """Words that help lists and the shell completes. The settings check them, for Python's callers too."""
 
@@ -113,6 +125,7 @@ _TYPES = {
     "settings": SETTING,
     "wrapper": TEXT_OR_MAPPING,
     "statistics": FILE_OR_NONE,
+    "label": Labels("NAME=PATH", lambda value, _: value),
 }
 
 

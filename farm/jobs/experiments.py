@@ -6,17 +6,14 @@ Every command asks here, so a tree of files means the same to all of them.
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from farm.errors import BadInput
-
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
-Labels = Mapping[str, str]
-"""The name that `--label` gives to each absolute path."""
 
 _SEPARATORS = "-_. ,"
 _RUN_NUMBER = re.compile(r"(?:^|[-_. ,])((seed|run|s)[-_= ]?(\d+))(?=$|[-_. ,])", re.IGNORECASE)
@@ -62,6 +59,8 @@ class Model:
     algorithm: str = ""
     seed: int | None = None
     steps: int | None = None
+    label: str | None = None
+    """The name that the user gave its method."""
 
 
 @dataclass(frozen=True)
@@ -77,24 +76,8 @@ class Origin:
     steps: int | None
     chosen: bool
     """Saved because it scored well, which flatters it."""
-
-
-def parse_labels(given: Iterable[tuple[str, str | os.PathLike[str]]]) -> dict[str, str]:
-    """From pairs of a name and a path. One name may be given to several paths."""
-    labels: dict[str, str] = {}
-    for name, path in given:
-        key = os.path.realpath(path) if os.path.exists(path) else str(path)  # noqa: PTH110
-        if labels.setdefault(key, name) != name:
-            raise BadInput(f"--label calls {path} both {labels[key]} and {name}. Keep one.")
-    return labels
-
-
-def label_of(path: Path, labels: Labels) -> str | None:
-    """The label of the path, or else of the nearest folder that holds it."""
-    if not labels:
-        return None
-    path = path.resolve()
-    return next((labels[key] for key in map(str, (path, *path.parents)) if key in labels), None)
+    name: str = ""
+    """What to show it as."""
 
 
 def run_folder(folder: Path) -> Path:
@@ -130,15 +113,12 @@ def name_methods(addresses: Sequence[Address]) -> list[str]:
     ]
 
 
-def origins(models: Sequence[Model], env_id: str, labels: Labels) -> list[Origin]:
+def origins(models: Sequence[Model], env_id: str) -> list[Origin]:
     """For the models of one environment."""
     folders = [run_folder(model.path.parent) for model in models]
     names = _run_names(models, folders, env_id)
     addresses = [Address.of([*each.parts, name], env_id) for each, name in zip(folders, names, strict=True)]
-    methods = [
-        label_of(model.path, labels) or method
-        for model, method in zip(models, name_methods(addresses), strict=True)
-    ]
+    methods = [model.label or method for model, method in zip(models, name_methods(addresses), strict=True)]
 
     def run_key(place: int) -> Hashable:
         address, seed = addresses[place], models[place].seed
@@ -164,7 +144,7 @@ def origins(models: Sequence[Model], env_id: str, labels: Labels) -> list[Origin
     return [found[place] for place in range(len(models))]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     """In order of first appearance."""
     groups = defaultdict(list)
     for item in items:

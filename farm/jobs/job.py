@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import msgspec
 
-from farm.errors import BadInput
+from farm.errors import BadInput, import_extra
 from farm.helper import Helper
 from farm.inputs.references import resolve_reference
-from farm.report.document import Document
+from farm.report.document import Document, Reported
 from farm.store.folder import RunFolder
 from farm.work import Column, FileRef
 
 if TYPE_CHECKING:
+    import pandas
+
     from farm.jobs.engine import Engine
 
 KINDS = {
@@ -22,6 +24,7 @@ KINDS = {
     "compare": "farm.jobs.compare.job:Comparison",
     "sweep": "farm.jobs.sweep.job:Sweep",
     "record": "farm.jobs.record.job:Recording",
+    "check": "farm.jobs.check:Check",
     "moderate": "farm.domains.moderation.job:Moderation",
     "roll": "farm.domains.dice.job:Roll",
     "evolve": "farm.jobs.evolve.job:Evolution",
@@ -57,6 +60,37 @@ class Result(Protocol):
     def document(self) -> Document: ...
 
 
+class RunResult(Reported):
+    """What the result of every kind of run offers."""
+
+    run: Path
+
+    @property
+    def folder(self) -> Path:
+        """Where the run is stored."""
+        return self.run
+
+    def to_json(self) -> dict[str, Any]:
+        """The object of `--json`."""
+        raise NotImplementedError
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows of `farm export`, read from the run folder, and how each policy was trained."""
+        pandas = import_extra("pandas", "pandas")
+        with RunFolder.open(self.folder) as run:
+            job = load_job(run)
+            export = job.export(run)
+            chunks = [pandas.DataFrame(dict(enumerate(chunk))) for chunk in export.chunks]
+        chunks = [chunk for chunk in chunks if len(chunk)] or [pandas.DataFrame(columns=export.header)]
+        frame = pandas.concat(chunks, ignore_index=True).set_axis(export.header, axis=1).infer_objects()
+        if facts := job.policy_facts():
+            known = pandas.DataFrame.from_dict(facts, orient="index")
+            known = known.astype({"training_seed": "Int64", "training_steps": "Int64"})
+            clashing = {name: f"policy:{name}" for name in export.header}
+            frame = frame.join(known.rename(columns=clashing), on="policy")
+        return frame
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     """A request, resolved in full. The run folder stores its fields as JSON, so they may only be added to."""
 
@@ -79,6 +113,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     def export(self, run: RunFolder) -> Export:
         raise NotImplementedError
+
+    def policy_facts(self) -> dict[str, dict[str, Any]]:
+        """For each name in the export's `policy` column, the further columns of `to_pandas`."""
+        return {}
 
     def resized(self, total: int) -> Self:
         assert self.size

@@ -5,9 +5,11 @@ Every string is plain text, never markup, so users' names go in as they are.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +68,25 @@ class Code:
 @dataclass(frozen=True)
 class Facts:
     pairs: Sequence[tuple[str, str]]
+
+
+class LazyRows(Sequence[Sequence[Cell]]):
+    """The rows of a long table, made only as far as they are read."""
+
+    def __init__(self, count: int, make: Callable[[], Iterable[Sequence[Cell]]]) -> None:
+        self._count = count
+        self._make = make
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Sequence[Cell]]:
+        return iter(self._make())
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return list(islice(self, *place.indices(self._count)))
+        return next(islice(self, range(self._count)[place], None))
 
 
 @dataclass(frozen=True)

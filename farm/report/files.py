@@ -86,7 +86,9 @@ def save_figures(
 
 
 def save_tables(document: Document, folder: Path, kinds: Iterable[str]) -> list[Path]:
-    tables = [block for block in document.blocks() if isinstance(block, Table)]
+    kinds = list(kinds)
+    blocks = document.blocks() if kinds else ()
+    tables = [dataclasses.replace(each, rows=list(each.rows)) for each in blocks if isinstance(each, Table)]
     named = list(zip(file_stems([table.name for table in tables]), tables, strict=True))
     return [
         save(folder / f"{stem}.{kind}", FORMATS[kind](table).encode(errors="backslashreplace"))

@@ -18,7 +18,10 @@ DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
 ENGINES = ("auto", "gymnasium", "envpool")
 """`auto`, and the back ends that can be asked for by name."""
+OWN_SCORES = ("return", "length")
+"""Any other score is a metric."""
 
+_ranking = partial(option, group="ranking")
 _environment = partial(option, group="environment")
 _episodes = partial(option, group="episodes")
 _code = partial(option, group="code", repeats=True)
@@ -97,6 +100,21 @@ class Settings:
     failed_return: float | None = _episodes(
         None, "real", "Score failed episodes so, instead of leaving them out."
     )
+    score: str | None = _ranking(
+        None,
+        "text",
+        "Judge by length or by this --metric, such as is_success. [default: return]",
+        metavar="KEY",
+    )
+    minimize: bool = _ranking(False, "switch", "A lower score is better.")
+    labels: Sequence[Any] = _ranking(
+        (),
+        "label",
+        "Name the policy at PATH, or the method of all in that folder. Repeats.",
+        flag="--label",
+        repeats=True,
+    )
+    failed_score: float | None = _episodes(None, "real", "With --score, what a failed episode scores.")
     num_envs: int | None = _episodes(
         None, "whole", "Slots of an agent with batched_step. [default: 4]", limits=(1, 4096)
     )
@@ -143,6 +161,7 @@ class Settings:
         }
         object.__setattr__(self, "seats", seats)
         self._fold_stochastic()
+        self._fold_ranking()
         check_limits(self)
         for flag, amount in (("--episode-timeout", self.episode_timeout), ("--precision", self.precision)):
             if amount is not None and not 0 < amount < math.inf:
@@ -152,7 +171,9 @@ class Settings:
         if self.engine not in ENGINES:
             raise BadInput(f"--engine must be one of {', '.join(ENGINES)}, not {self.engine!r}.")
         if not all(key.removeprefix("sum:") for key in (*self.metrics, *self.by)):
-            raise BadInput("--metric and --by each need a key of the environment's info, such as is_success.")
+            raise BadInput(
+                "--metric, --score and --by each need a key of the environment's info, such as is_success."
+            )
         for key, argument in self.env_args.items():
             require_plain(argument, f"--env-arg {key}")
         for wrapper in self.wrappers:
@@ -162,6 +183,19 @@ class Settings:
     def total(self) -> int:
         """With a precision, the most that are run."""
         return self.episodes or (DEFAULT_MOST_FOR_PRECISION if self.precision else DEFAULT_EPISODES)
+
+    def _fold_ranking(self) -> None:
+        from farm.inputs.labels import read_labels
+
+        object.__setattr__(self, "labels", read_labels(self.labels))
+        if self.score not in (None, *OWN_SCORES, *self.metrics):
+            object.__setattr__(self, "metrics", [*self.metrics, self.score])
+        if self.failed_score is None:
+            return
+        if self.score in (None, "return"):
+            raise BadInput("--failed-score goes with --score KEY. For the return, give --failed-return.")
+        if not math.isfinite(self.failed_score):
+            raise BadInput(f"--failed-score must be a finite number, not {self.failed_score}.")
 
     def _fold_stochastic(self) -> None:
         if self.stochastic is None:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.stats.distributions import t_critical
-from farm.stats.moments import LEVEL, Interval
-from farm.stats.summary import middle_half
+from farm.stats.moments import LEVEL, Interval, Moments
+from farm.stats.summary import middle_half, rate_interval
 
 Scores = Sequence[np.ndarray]
 """For each environment, the scores of its runs along the last axis."""
@@ -23,6 +23,7 @@ _AT_ONCE = 500
 # Below these the percentile bootstrap covers less than 93% on skewed scores.
 _FEWEST_RUNS_EACH = 20
 _FEWEST_RUNS_IN_ALL = 100
+_FEWEST_OF_EACH_OUTCOME = 30
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ def aggregate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Esti
 
 
 def small_sample_aggregate(
-    statistic: Callable[[Scores], np.ndarray], scores: Scores, episode_errors: Interval = (0.0, 0.0)
+    statistic: Callable[[Scores], np.ndarray], scores: Scores, errors: Interval
 ) -> Estimate:
     """With an interval that holds for a few runs: Student's, on the bootstrap's standard error.
 
     Runs that played the same episodes share their luck, which the spread across runs does not show.
-    `episode_errors` is how far that may move the statistic down and up.
+    `errors` allows for that: see `episode_errors`.
     """
     value = float(statistic(scores))
     runs = min(map(len, scores))
@@ -71,8 +72,19 @@ def small_sample_aggregate(
         return Estimate(value, None)
     error = float(_resampled(statistic, scores, RESAMPLES // 5).std()) * math.sqrt(runs / (runs - 1))
     half_width = t_critical(LEVEL, runs - 1) * error
-    below, above = (math.hypot(half_width, each) for each in episode_errors)
+    below, above = (math.hypot(half_width, each) for each in errors)
     return Estimate(value, (value - below, value + above))
+
+
+def episode_errors(scores: np.ndarray, rate: bool) -> Interval:
+    """How far the luck of the episodes may move the mean of some runs, down and up. Each run has a row."""
+    shared = scores.mean(axis=0)
+    value = float(shared.mean())
+    low, high = Moments.of(shared).interval() or (value, value)
+    # Where few episodes fail, or few succeed, their spread says little.
+    if rate and min(value, 1 - value) * len(shared) < _FEWEST_OF_EACH_OUTCOME:
+        low, high = rate_interval(shared.sum(), len(shared))
+    return value - low, high - value
 
 
 def mean_curve(steps: Sequence[np.ndarray], scores: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:

@@ -40,8 +40,9 @@ class Metrics:
     """One value for each checkpoint."""
 
 
-def session_metrics(curve: Curve, baseline: float) -> Metrics:
-    strengths = curve.returns - baseline
+def session_metrics(curve: Curve, baseline: float, sign: int = 1) -> Metrics:
+    """With a `sign` of -1, strength is how far the curve lies below the baseline."""
+    strengths = sign * (curve.returns - baseline)
     sample_efficiency, sample_series = _efficiency(strengths, curve.frames)
     training_efficiency, training_series = _efficiency(strengths, curve.opt_steps)
     drops = np.append(np.minimum(np.diff(strengths), 0), np.nan)
@@ -66,9 +67,9 @@ def session_metrics(curve: Curve, baseline: float) -> Metrics:
     return Metrics({name: _defined(value) for name, value in values.items()}, series)
 
 
-def trial_metrics(curves: Sequence[Curve], baseline: float) -> Metrics:
+def trial_metrics(curves: Sequence[Curve], baseline: float, sign: int = 1) -> Metrics:
     """The curves are equally long: see `shared_checkpoints`. Series are means across sessions."""
-    sessions = [session_metrics(curve, baseline) for curve in curves]
+    sessions = [session_metrics(curve, baseline, sign) for curve in curves]
     values = {name: _mean(np.array([s.values[name] for s in sessions], float)) for name in sessions[0].values}
     series = {name: _mean(np.array([s.series[name] for s in sessions])) for name in sessions[0].series}
     deviations = spread(np.array([session.series["strength"] for session in sessions]))

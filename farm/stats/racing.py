@@ -12,6 +12,7 @@ import numpy as np
 
 from farm.stats.paired import paired_difference
 from farm.stats.ranking import corrected_level, mean_return
+from farm.stats.summary import is_rate
 
 _MOST_ROUNDS = 6
 _SHORTEST_ROUND = 10
@@ -56,6 +57,7 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool 
     """Takes every decision that the returns so far allow. NaN marks an episode with no score.
 
     The budget is a quarter of a full evaluation, and keeps `most` episodes back to score the pick afresh.
+    `rate` is as for `summarize`.
     """
     looks = race_looks(most)
     budget = (max(_BUDGET_SHARE * len(returns), _LEAST_BUDGET) - 1) * most
@@ -79,6 +81,9 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool 
 
 
 def _is_behind(returns: np.ndarray, leader: np.ndarray, level: float, rate: bool) -> bool:
+    both = np.concatenate([leader, returns])
+    # Where lower is better, the scores come negated.
+    rate = rate and (is_rate(both) or is_rate(-both))
     gap = paired_difference(leader, returns, level, rate)
     return gap.significant and gap.difference > 0
 

@@ -1,4 +1,4 @@
-"""A sequential test of whether a mean lies above a bar.
+"""A sequential test of whether a mean lies beyond a bar.
 
 It looks at fixed counts of episodes, so timing cannot change it. The looks share the 5% of error that one
 interval would have, so all their intervals hold at once and the test may stop at any of them.
@@ -51,8 +51,9 @@ def decide(
     *,
     rate: bool = False,
     known: np.ndarray | None = None,
+    below: bool = False,
 ) -> Decision:
-    """Whether the mean of `new - old`, or of `new` alone, lies above the bar.
+    """Whether the mean of `new - old`, or of `new` alone, lies above the bar, or else `below` it.
 
     The arrays hold episodes 0, 1, 2... as far as they have been played. NaN in them ends the test undecided,
     since the episodes that are left might flatter a policy. With `rate`, scores that are all 0 or 1 are taken
@@ -75,7 +76,7 @@ def decide(
         else:
             ci = _interval(values, 1.0, level, centre=0.0)
         if ci[0] > bar or ci[1] < bar:
-            return Decision("pass" if ci[0] > bar else "fail", episodes, True, mean, ci)
+            return Decision("pass" if (ci[1] < bar) == below else "fail", episodes, True, mean, ci)
     return Decision("undecided", most, True, mean, ci)
 
 

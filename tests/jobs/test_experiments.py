@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from farm.errors import BadInput
-from farm.jobs.experiments import Model, origins, parse_labels
+from farm.inputs.labels import labels_of, read_labels
+from farm.jobs.experiments import Model, origins
 
 ENV = "CartPole-v1"
 LAYOUTS = {
@@ -62,30 +63,34 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_the_usual_layouts(layout):
-    found = origins([Model(Path("/home") / path) for path in layout], ENV, {})
+    found = origins([Model(Path("/home") / path) for path in layout], ENV)
     assert [origin.run for origin in found] == list(layout.values())
 
 
 def test_what_a_file_records_comes_before_its_name():
     paths = [Path("/x/seed3/model_100.pt"), Path("/x/seed4/rl_model_5_steps.zip")]
-    named, recorded = origins([Model(paths[0]), Model(paths[1], seed=9, steps=7)], ENV, {})
+    named, recorded = origins([Model(paths[0]), Model(paths[1], seed=9, steps=7)], ENV)
     assert (named.seed, named.steps, recorded.seed, recorded.steps) == (3, 100, 9, 7)
 
 
 def test_numbered_files_are_checkpoints_only_if_their_steps_differ():
     def runs(steps):
         models = [Model(Path(f"/x/ppo_{n}.zip"), steps=each) for n, each in enumerate(steps)]
-        return len({origin.run for origin in origins(models, ENV, {})})
+        return len({origin.run for origin in origins(models, ENV)})
 
     assert (runs([10, 20, 30]), runs([30, 30, 30])) == (1, 3)
 
 
 def test_a_label_names_the_method_of_all_below_it(tmp_path):
-    paths = [tmp_path / path for path in ("a/seed0/m.zip", "b/seed1/m.zip", "c/seed0/m.zip")]
+    paths = [tmp_path / path for path in ("a/seed0/m.zip", "lr=1/seed1/m.zip", "c/seed0/m.zip")]
     for path in paths:
         path.parent.mkdir(parents=True)
-    labels = parse_labels([("Ours", tmp_path / "a"), ("Ours", tmp_path / "b")])
-    found = origins(list(map(Model, paths)), ENV, labels)
-    assert [origin.run for origin in found] == ["Ours/seed0", "Ours/seed1", "c/seed0"]
-    with pytest.raises(BadInput, match="both x and y"):
-        parse_labels([("x", tmp_path), ("y", tmp_path / "a" / "..")])
+    labels = read_labels([{"k=2": tmp_path / "a"}, f"k=2={tmp_path}/lr=1"])
+    found = origins([Model(path, label=labels_of([path], labels)[0]) for path in paths], ENV)
+    assert [origin.run for origin in found] == ["k=2/seed0", "k=2/seed1", "c/seed0"]
+
+
+@pytest.mark.parametrize(("given", "cause"), [(["x=a", "y=b/../a"], "both x and y"), (["a"], "NAME=PATH")])
+def test_labels_that_cannot_be_meant_are_refused(given, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_labels(given)

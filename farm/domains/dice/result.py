@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from farm.domains.dice.counts import Counts
-from farm.jobs.job import Export
-from farm.report.document import Reported
+from farm.jobs.job import Export, RunResult
 from farm.store.results import Activity
 from farm.work import Column
 
@@ -17,7 +16,7 @@ _Z = 1.959963984540054
 
 
 @dataclass(frozen=True)
-class RollResult(Reported):
+class RollResult(RunResult):
     run: Path
     expressions: Sequence[str]
     counts: Sequence[Counts]

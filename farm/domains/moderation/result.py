@@ -12,8 +12,7 @@ import numpy as np
 from farm.domains.moderation.fairness import BanRatio, BanTally
 from farm.domains.moderation.rules import ACTIONS, BAN
 from farm.domains.moderation.runner import COUNTS, ReplaySetup, cross_counts, decode_decisions
-from farm.jobs.job import Export
-from farm.report.document import Reported
+from farm.jobs.job import Export, RunResult
 from farm.stats.moments import Moments
 from farm.store.results import Activity, Results
 from farm.work import Column
@@ -80,7 +79,7 @@ def export_threads(results: Results, units: int) -> Export:
 
 
 @dataclass(frozen=True)
-class ModerationResult(Reported):
+class ModerationResult(RunResult):
     run: Path
     setup: ReplaySetup
     synthetic: bool

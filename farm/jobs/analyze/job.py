@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -15,6 +15,7 @@ from farm.jobs.analyze.trials import Mode, Trial
 from farm.jobs.engine import Engine
 from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.episodes.result import PolicyResult
+from farm.jobs.episodes.score import Score
 from farm.jobs.job import Export, Plan
 from farm.jobs.session import Session
 from farm.report.numbers import count, estimate
@@ -49,18 +50,22 @@ class Analysis(EpisodeJob, frozen=True, kw_only=True):
         given: Sequence[str],
         archive: bool,
     ) -> Self:
-        found, warnings = find_trials(paths, mode)
+        score = Score.of(settings)
+        found, warnings = find_trials(paths, mode, score.key, settings.labels)
         trials, measured_on = name_environments(found, envs)
         baselines = given_baselines(given, trials)
         specs: list[RolloutSpec] = []
         for env in (trial.env for trial in trials):
-            if str(env) not in baselines:
+            if not score.is_return:
+                baselines.setdefault(str(env), Baseline(origin="0, unless --baseline gives another"))
+            elif str(env) not in baselines:
                 baselines[str(env)] = plan_baseline(env, measured_on.get(env.id), settings, session, specs)
         return cls(
             specs=specs,
             episodes=settings.episodes or 0,
             seed=settings.seed,
             shipped=shipped_files(settings.ship),
+            score=score,
             trials=trials,
             baselines=baselines,
             cautions=warnings,
@@ -68,14 +73,20 @@ class Analysis(EpisodeJob, frozen=True, kw_only=True):
         )
 
     def wanted(self, run: RunFolder) -> list[list[range]]:
-        return [
-            [range(self.episodes or (_FUSED_EPISODES if spec.fused else _EPISODES))] for spec in self.specs
-        ]
+        return [[range(self._episodes(spec))] for spec in self.specs]
+
+    def _episodes(self, spec: RolloutSpec) -> int:
+        return self.episodes or (_FUSED_EPISODES if spec.fused else _EPISODES)
+
+    def policy_facts(self) -> dict[str, dict[str, Any]]:
+        return {}
 
     def plan(self) -> Plan:
         sessions = count(sum(len(trial.sessions) for trial in self.trials), "session")
         facts = [("Logs", f"{count(len(self.trials), 'trial')} of {sessions}")]
-        if envs := ", ".join(spec.env.id for spec in self.specs):
+        if self.score != Score():
+            facts.append(("Score", self.score.describe()))
+        if envs := ", ".join(f"{s.env.id} ({count(self._episodes(s), 'episode')})" for s in self.specs):
             facts.append(("Baselines", f"random actions on {envs}, seed {self.seed}"))
         return Plan(facts)
 
@@ -90,7 +101,9 @@ class Analysis(EpisodeJob, frozen=True, kw_only=True):
             env: baseline if baseline.subject is None else _measured(env, measured[baseline.subject])
             for env, baseline in self.baselines.items()
         }
-        return AnalysisResult(run.path, self.trials, baselines, self.cautions, measured.clean, self.archive)
+        return AnalysisResult(
+            run.path, self.trials, baselines, self.cautions, measured.clean, self.archive, self.score
+        )
 
     def export(self, run: RunFolder) -> Export:
         return self.result(run).export()

@@ -13,13 +13,16 @@ from msgspec.structs import replace
 
 from farm.errors import BadInput, did_you_mean
 from farm.files import walk_folders
+from farm.inputs.labels import Labels, labels_of, require_used
 from farm.inputs.tables import MissingColumns, read_numbers
 from farm.inputs.yaml_files import read_yaml
 from farm.jobs.analyze import training_logs
 from farm.jobs.analyze.trials import Environment, Mode, Reading, Session, Trial, flat_settings
 from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
 from farm.jobs.episodes.job import EpisodeJob
-from farm.jobs.experiments import Labels, grouped, label_of, name_methods
+from farm.jobs.episodes.result import PolicyResult
+from farm.jobs.episodes.score import Score
+from farm.jobs.experiments import Address, Origin, grouped, name_methods
 from farm.jobs.job import load_job
 from farm.policies.names import Label, distinct_names
 from farm.stats.learning_curves import LEAST_POINTS
@@ -38,7 +41,7 @@ _NOT_SETTINGS = ("name", "meta", "search")
 
 
 def find_trials(
-    paths: Sequence[Path], mode: Mode | None, score: str = "return", labels: Labels | None = None
+    paths: Sequence[Path], mode: Mode | None, score: str = "return", labels: Labels = ()
 ) -> tuple[list[Trial], list[str]]:
     """The trials, and what the user should know of how they were read."""
     if not paths:
@@ -57,22 +60,22 @@ def find_trials(
         where = ", ".join(map(str, paths))
         causes = reading.warnings[:5] or [_WHAT_TO_GIVE]
         raise BadInput(" ".join([f"There is no learning curve in {where}.", *causes]))
-    found = _pooled(found, labels or {})
+    found = _pooled(found, labels, reading.labels)
     names = distinct_names([label for label, _ in found])
     trials = [replace(trial, name=name) for name, (_, trial) in zip(names, found, strict=True)]
     return trials, list(dict.fromkeys(reading.warnings))
 
 
-def _pooled(found: Found, labels: Labels) -> Found:
+def _pooled(found: Found, labels: Labels, stored: Labels) -> Found:
     """Joins trials that have one label, or that differ only in the seed in their paths."""
     addresses = [training_logs.address_of(Path(*label.parts)) for label, _ in found]
-    given = [
-        label_of(Path(*label.parts), labels) or label_of(Path(trial.sessions[0].source), labels)
-        for label, trial in found
-    ]
-    for path, name in labels.items():
-        if name not in given:
-            raise BadInput(f"--label {name}={path}: there is no learning curve there. Check the path.")
+    folders = [Path(*label.parts) for label, _ in found]
+    sources = [trial.sessions[0].source for _, trial in found]
+    require_used(labels, [*folders, *sources], "learning curve")
+    choices = zip(
+        labels_of(folders, labels), labels_of(sources, labels), labels_of(folders, stored), strict=True
+    )
+    given = [next(filter(None, names), None) for names in choices]
 
     def key(place: int) -> Hashable:
         trial, address = found[place][1], addresses[place]
@@ -252,7 +255,7 @@ def _farm_trials(folders: dict[Path, bool], reading: Reading) -> Found:
     mode, warnings = reading.mode, reading.warnings
     sessions = {}
     for folder, named in folders.items():
-        found = [] if mode == "train" else _series_of(folder)
+        found = [] if mode == "train" else _series_of(folder, reading)
         if named and not found:
             warnings.append(
                 f"Left out: {folder} holds no training episodes, only evaluations."
@@ -263,27 +266,53 @@ def _farm_trials(folders: dict[Path, bool], reading: Reading) -> Found:
         for series in found:
             if any(not result.finished or result.unscored for result in series.results):
                 warnings.append(f"{folder} has unfinished or failed episodes, which its curve leaves out.")
-            returns = np.array([result.mean for result in series.results])
-            sessions[_training_run(series)] = Session.of(series.name, folder, series.steps, returns)
+            sessions[_training_run(series)] = Session.of(
+                series.origin.run, folder, series.steps, series.means
+            )
     _drop_repeats(sessions, warnings)
     return training_logs.group_into_trials(sessions)
 
 
-def _series_of(folder: Path) -> list[Checkpoints]:
+def _series_of(folder: Path, reading: Reading) -> list[Checkpoints]:
+    key = reading.score
     with RunFolder.open(folder) as run:
         job = load_job(run)
-        return checkpoint_series(job.evaluated(run).results) if isinstance(job, EpisodeJob) else []
+        if not isinstance(job, EpisodeJob) or job.kind not in ("eval", "compare"):
+            return []
+        wanted = job.wanted(run)
+        if key != job.score.key:
+            job = replace(job, score=Score(key))
+        # Fresh episodes are those of picks alone.
+        results = [
+            PolicyResult(spec, job.read(run, index, [part for part in parts if not part.start]), None, origin)
+            for index, (spec, parts, origin) in enumerate(
+                zip(job.specs, wanted, job.training_origins(), strict=True)
+            )
+        ]
+    if results and not any(result.summary.count for result in results):
+        raise BadInput(f"{folder} has no episode that gave {key}. Evaluate again with --metric {key}.")
+    found = checkpoint_series(results)
+    named = (each.origin for each in found if each.results[0].policy in job.labels)
+    reading.labels += [(origin.method, str(_place(origin))) for origin in named]
+    return found
+
+
+def _place(origin: Origin) -> Path:
+    """The training run's folder, with its name added if that folder may hold others."""
+    name = origin.run.replace("/", "_")
+    named = Address.of(origin.folder.parts).number or origin.folder.name in origin.run.split("/")
+    return origin.folder if named else origin.folder / name
 
 
 def _training_run(series: Checkpoints) -> training_logs.TrainingRun:
-    spec = series.results[0].spec
+    spec, origin = series.results[0].spec, series.origin
     # A factory's label may be the id of an environment that it has changed.
     env_id = f"{spec.env.id} (made in Python)" if spec.env.factory else spec.env.id
     limit = spec.max_steps if spec.info.time_limit != spec.max_steps else None
-    run = training_logs.read_training_run(series.folder, [], "eval")
+    run = training_logs.read_training_run(origin.folder, [], "eval")
     return dataclasses.replace(
         run,
-        folder=series.folder / series.prefix,
+        folder=_place(origin),
         env=Environment(env_id, spec.env.arguments, spec.env.imports, limit),
         settings=run.settings and {**run.settings, "actions": spec.mode},
     )

@@ -49,7 +49,7 @@ def by_training_run(paths: Sequence[Path], reading: Reading) -> dict[str, list[P
             reading.warnings.append(f"Left out: by its name, {path} does not list training episodes.")
         else:
             training.append(path)
-    return {str(name): files for name, files in grouped(training, _run_name).items()}
+    return grouped(training, _run_name)
 
 
 def read_episodes(paths: Sequence[Path], environments: int, reading: Reading) -> Samples:

@@ -70,7 +70,7 @@ def _document(result: AnalysisResult) -> Document:
     sections = [
         Section("Ranking", [_ranking(env, group) for env, group in result.by_environment.items()]),
         Section("Learning curves", list(_curve_charts(result))),
-        Section("Trials", list(_each_trial(result.trials)), detail=True),
+        Section("Trials", list(_each_trial(result.trials, result.score.key)), detail=True),
         Section("Settings", list(_settings(result)), detail=True),
         Section("Sessions", [_sessions(result.trials)], detail=True),
         Section("What the metrics mean", [Facts(_MEANINGS)], detail=True),
@@ -85,9 +85,11 @@ def _answer(result: AnalysisResult) -> str:
         return f"There are {trials} on {envs} environments. Each environment is ranked apart."
     best = result.trials[0]
     rank = f"the strongest of {trials}" if len(result.trials) > 1 else "the only trial"
+    strength = number(best.metrics.values["strength"])
+    side = "below" if result.score.minimize else "above"
     return (
-        f"{best.trial.name} is {rank}{on_env(str(best.trial.env))}: over training, its return averages "
-        f"{number(best.metrics.values['strength'])} above a baseline of {number(best.baseline.value)}."
+        f"{best.trial.name} is {rank}{on_env(str(best.trial.env))}: over training, its {result.score.key} "
+        f"averages {strength} {side} a baseline of {number(best.baseline.value)}."
     )
 
 
@@ -98,14 +100,14 @@ def _curve_charts(result: AnalysisResult) -> Iterator[Chart]:
         shown = group[:_MOST_PLOTTED_TOGETHER]
         which = f"The {len(shown)} strongest" if len(shown) < len(group) else "The"
         for averaged in (False, True):
-            yield _experiment_chart(f"{which} trials{on_env(env)}", shown, averaged)
+            yield _experiment_chart(f"{which} trials{on_env(env)}", shown, result.score.key, averaged)
 
 
-def _each_trial(trials: Sequence[TrialResult]) -> Iterator[Block]:
+def _each_trial(trials: Sequence[TrialResult], key: str) -> Iterator[Block]:
     if len(trials) > _MOST_TRIALS_IN_REPORT:
         yield Text(f"These are the first {_MOST_TRIALS_IN_REPORT}. The run's trials folder has them all.")
     for each in trials[:_MOST_TRIALS_IN_REPORT]:
-        yield _returns_chart(each.trial.name, each.metrics)
+        yield _returns_chart(each.trial.name, each.metrics, key)
         yield _series_chart(each)
 
 
@@ -146,10 +148,10 @@ def _sessions(results: Sequence[TrialResult]) -> Table:
 
 # Remembered, so that a chart that is both saved and in the report is drawn once.
 @lru_cache
-def _returns_chart(name: str, metrics: Metrics) -> Lines:
+def _returns_chart(name: str, metrics: Metrics, key: str) -> Lines:
     """Of a session or a trial."""
-    lines = [_returns("return", metrics), _returns(_AVERAGE, metrics, averaged=True)]
-    return Lines(name, lines, "frames", "return", _SPREAD if lines[0].low is not None else "")
+    lines = [_returns(key, metrics), _returns(_AVERAGE, metrics, averaged=True)]
+    return Lines(name, lines, "frames", key, _SPREAD if lines[0].low is not None else "")
 
 
 @lru_cache
@@ -163,10 +165,10 @@ def _series_chart(result: TrialResult) -> Panels:
     return Panels(f"{result.trial.name}: metrics over training", charts)
 
 
-def _experiment_chart(name: str, results: Sequence[TrialResult], averaged: bool = False) -> Lines:
+def _experiment_chart(name: str, results: Sequence[TrialResult], key: str, averaged: bool) -> Lines:
     lines = [_returns(result.trial.name, result.metrics, averaged) for result in results]
     note = _SPREAD if any(line.low is not None for line in lines) else ""
-    return Lines(f"{name}: {_AVERAGE}" if averaged else name, lines, "frames", "return", note)
+    return Lines(f"{name}: {_AVERAGE}" if averaged else name, lines, "frames", key, note)
 
 
 def _setting_charts(env: str, results: Sequence[TrialResult]) -> list[Panels]:
@@ -227,10 +229,11 @@ def _files(result: AnalysisResult, document: Document) -> Iterator[tuple[str, by
     from farm.report.files import file_stems
 
     style = Style.of(document)
+    key = result.score.key
     yield _EXPERIMENT, as_csv(result.experiment()).encode()
     stems = file_stems([each.trial.name for each in result.trials])
     for stem, each in zip(stems, result.trials, strict=True):
-        returns = _returns_chart(each.trial.name, each.metrics)
+        returns = _returns_chart(each.trial.name, each.metrics, key)
         yield f"trials/{stem}.json", _json({**each.as_json(), "settings": each.trial.settings}, each.metrics)
         yield f"trials/{stem}.svg", figure_bytes(returns, "svg", style)
         yield f"trials/{stem}.metrics.svg", figure_bytes(_series_chart(each), "svg", style)
@@ -238,7 +241,7 @@ def _files(result: AnalysisResult, document: Document) -> Iterator[tuple[str, by
         for name, session, metrics in zip(names, each.trial.sessions, each.sessions, strict=True):
             about = {"session": session.name, "trial": each.trial.name, "source": session.source}
             values = {**about, **metrics.values, "baseline": each.baseline.value}
-            chart = returns if len(names) == 1 else _returns_chart(session.name, metrics)
+            chart = returns if len(names) == 1 else _returns_chart(session.name, metrics, key)
             yield f"sessions/{stem}/{name}.json", _json(values, metrics)
             yield f"sessions/{stem}/{name}.svg", figure_bytes(chart, "svg", style)
     sections = [section for section in document.sections if section.title != "Trials"]

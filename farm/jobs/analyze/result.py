@@ -11,9 +11,10 @@ import numpy as np
 
 from farm.jobs.analyze.baselines import Baseline
 from farm.jobs.analyze.trials import Samples, Trial, grid_step
-from farm.jobs.job import Export
+from farm.jobs.episodes.score import Score
+from farm.jobs.job import Export, RunResult
 from farm.report import numbers
-from farm.report.document import Cell, Reported, Table
+from farm.report.document import Cell, Table
 from farm.stats.learning_curves import (
     METRICS,
     Curve,
@@ -22,6 +23,7 @@ from farm.stats.learning_curves import (
     shared_checkpoints,
     trial_metrics,
 )
+from farm.work import Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,11 @@ class TrialResult:
         }
 
 
-def trial_results(trials: Sequence[Trial], baselines: Mapping[str, Baseline]) -> list[TrialResult]:
+def trial_results(
+    trials: Sequence[Trial], baselines: Mapping[str, Baseline], sign: int = 1
+) -> list[TrialResult]:
     """Strongest first within each environment. Strengths on different ones are in different units."""
-    results = [_result(trial, baselines[str(trial.env)]) for trial in trials]
+    results = [_result(trial, baselines[str(trial.env)], sign) for trial in trials]
     return sorted(results, key=lambda result: (str(result.trial.env), -_strength(result)))
 
 
@@ -77,11 +81,11 @@ def _aligned(curves: list[Curve]) -> list[Curve]:
     return [Curve(frames, scores, np.full(len(frames), np.nan)) for frames, scores in grids]
 
 
-def _result(trial: Trial, baseline: Baseline) -> TrialResult:
+def _result(trial: Trial, baseline: Baseline, sign: int) -> TrialResult:
     curves = [session.curve() for session in trial.sessions]
     aligned = _aligned(curves) if trial.irregular else curves
     shared = shared_checkpoints(aligned)
-    metrics = trial_metrics(shared, baseline.value)
+    metrics = trial_metrics(shared, baseline.value, sign)
     lengths = [len(curve.frames) for curve in aligned]
     cautions = []
     if min(lengths) < max(lengths):
@@ -97,14 +101,14 @@ def _result(trial: Trial, baseline: Baseline) -> TrialResult:
         )
     if (metrics.values["strength"] or 0) < 0:
         cautions.append(
-            f"{trial.name} is below its baseline on average, so its efficiencies, stability and consistency, "
-            "which divide by strength, do not have their usual meaning."
+            f"{trial.name} is worse than its baseline on average, so its efficiencies, stability and "
+            "consistency, which divide by strength, do not have their usual meaning."
         )
-    sessions = [session_metrics(curve, baseline.value) for curve in curves]
+    sessions = [session_metrics(curve, baseline.value, sign) for curve in curves]
     return TrialResult(trial, baseline, sessions, metrics, cautions)
 
 
-class AnalysisResult(Reported):
+class AnalysisResult(RunResult):
     """The trials of an analysis, strongest first within each environment."""
 
     def __init__(
@@ -115,10 +119,12 @@ class AnalysisResult(Reported):
         warnings: Sequence[str],
         clean: bool,
         archive: bool,
+        score: Score,
     ) -> None:
         self.run = run
         self.clean = clean
-        self.trials = trial_results(trials, baselines)
+        self.trials = trial_results(trials, baselines, score.sign)
+        self.score = score
         self.by_environment: dict[str, list[TrialResult]] = defaultdict(list)
         for result in self.trials:
             self.by_environment[str(result.trial.env)].append(result)
@@ -152,13 +158,23 @@ class AnalysisResult(Reported):
 
     def export(self) -> Export:
         table = self.experiment()
-        columns = [
-            ["" if cell is None else str(cell) for cell in cells] for cells in zip(*table.rows, strict=True)
-        ]
-        return Export(table.columns, iter([columns]))
+        return Export(table.columns, iter([list(map(_column, zip(*table.rows, strict=True)))]))
 
     def to_json(self) -> dict[str, Any]:
-        return {"run": str(self.run), "trials": [r.as_json() for r in self.trials], "warnings": self.warnings}
+        return {
+            "run": str(self.run),
+            "score": self.score.key,
+            "trials": [r.as_json() for r in self.trials],
+            "warnings": self.warnings,
+        }
+
+
+def _column(cells: Sequence[Cell]) -> Column:
+    """Numbers stay numbers, and whole ones whole."""
+    kinds = {type(cell) for cell in cells if cell is not None}
+    if kinds <= {int, float}:
+        return np.array(cells, object if int in kinds else float)
+    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def on_env(env: str) -> str:

@@ -27,6 +27,8 @@ class Reading:
     mode: Mode | None
     score: str = "return"
     warnings: list[str] = field(default_factory=list)
+    labels: list[tuple[str, str]] = field(default_factory=list)
+    """Those that farm's own runs gave their methods."""
 
 
 class MissingScore(BadInput):

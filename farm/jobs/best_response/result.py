@@ -11,7 +11,7 @@ import numpy as np
 
 from farm.games.training import TrainingHistory
 from farm.jobs.best_response.cases import Case, Repeat
-from farm.report.document import Reported
+from farm.jobs.job import RunResult
 from farm.stats.paired import PairedDifference, paired_difference
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
@@ -109,12 +109,16 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
-class BestResponseResult(Reported):
+class BestResponseResult(RunResult):
     path: Path
     cases: list[CaseResult]
     episodes: int
     warnings: list[str]
     activity: Activity
+
+    @property
+    def folder(self) -> Path:
+        return self.path
 
     @property
     def clean(self) -> bool:

@@ -1,14 +1,15 @@
 """The policies of one environment: their order, every pair of them, and whether one wins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from farm.jobs.episodes.result import PolicyResult
+from farm.seeds import HELD_OUT, seeds_of
 from farm.stats.racing import Race
-from farm.stats.ranking import Pair, all_pairs, best_first, rivals, widest_gaps
+from farm.stats.ranking import Pair, best_first, pairs_of, rivals, widest_gaps
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,29 @@ class Gap:
 class Contest:
     """Places are those in `shared`, which holds each policy's results on the episodes that all play."""
 
-    def __init__(self, env: str, shared: Sequence[PolicyResult], level: float, raced: Raced | None = None):
-        self.env, self.shared, self.level, self.raced = env, list(shared), level, raced
+    def __init__(
+        self,
+        env: str,
+        shared: Sequence[PolicyResult],
+        level: float,
+        raced: Raced | None = None,
+        candidates: Sequence[PolicyResult] | None = None,
+    ) -> None:
+        self.env = env
+        self.shared = list(shared)
+        self.level = level
+        self.raced = raced
+        self.picked = candidates is not None
+        self.candidates = list(candidates or ())
+        """With `--pick`, every checkpoint on the episodes that chose among them."""
+        self.score = shared[0].rows.score
         self.fresh = raced.fresh if raced else None
-        self.played = [*shared, *([self.fresh] if self.fresh else [])]
-        self._returns = [_by_episode(result) for result in shared]
-        steps = [result.spec.policy.training_steps or 0 for result in shared]
-        self.order = best_first(self._returns, steps)
+        self.played = [*self.candidates, *shared, *([self.fresh] if self.fresh else [])]
+        self._seeds: dict[int, int] = {}
+        self._first = HELD_OUT if self.picked else 0
+        self._rate = self.score.is_rate([result.scores for result in shared])
+        self._scores = [self.score.oriented(_by_episode(result, self._first)) for result in shared]
+        self.order = best_first(self._scores, [result.training_steps or 0 for result in shared])
         if raced:
             race = raced.race
             left = sorted((p for p in self.order if p in race.exits), key=lambda p: -race.episodes_of(p))
@@ -47,6 +64,9 @@ class Contest:
 
     def name(self, place: int) -> str:
         return self.shared[place].policy
+
+    def label(self, place: int) -> str:
+        return self.shared[place].label
 
     def scored(self, place: int) -> PolicyResult:
         """The result to report. The score that chose a race's pick flatters it."""
@@ -60,22 +80,25 @@ class Contest:
     def leader(self) -> PolicyResult:
         return self.scored(self.order[0])
 
-    @property
+    @cached_property
     def finished(self) -> bool:
         return all(result.finished for result in self.played)
 
-    @property
+    @cached_property
     def unscored(self) -> int:
-        return sum(result.unscored for result in self.played)
+        """Not counting checkpoints that were passed over."""
+        return sum(result.unscored for result in self.played[len(self.candidates) :])
+
+    def pairs(self) -> Iterator[Pair]:
+        """Every pair, the leader's first. They may be far too many to keep."""
+        yield from self.leads
+        for rank in range(1, len(self.order)):
+            yield from self._pairs_of(rank)
 
     @cached_property
-    def pairs(self) -> list[Pair]:
-        """The leader's come first."""
-        return all_pairs(self._returns, self.order, self.level)
-
-    @property
     def leads(self) -> list[Pair]:
-        return self.pairs[: len(self.order) - 1]
+        """The leader against each other. A positive difference is a lead, also where lower is better."""
+        return self._pairs_of(0)
 
     @cached_property
     def rivals(self) -> list[Pair]:
@@ -87,23 +110,34 @@ class Contest:
     @property
     def pick(self) -> str | None:
         """Leaving out failed episodes flatters a policy that crashes, so then there is none."""
-        return self.leader.policy if self.finished and not self.unscored and self.leads else None
+        chosen = self.leads or self.candidates
+        return self.leader.policy if self.finished and not self.unscored and chosen else None
 
     @property
     def winner(self) -> str | None:
-        return None if self.rivals else self.pick
+        return self.pick if self.leads and not self.rivals else None
 
-    def widest_gaps(self, pair: Pair, most: int) -> list[Gap]:
-        a, b, rows = self._returns[pair.a], self._returns[pair.b], self.shared[pair.a].rows
-        episodes = widest_gaps(a, b, most)
-        seeds = rows.seeds(np.searchsorted(rows.numbers, episodes)).tolist()
-        return [Gap(n, seed, float(a[n]), float(b[n])) for n, seed in zip(episodes, seeds, strict=True)]
+    def widest_gaps(self, pair: Pair, most: int | None = None) -> list[Gap]:
+        a, b = self._scores[pair.a], self._scores[pair.b]
+        sign = self.score.sign
+        places = pair.widest if most is None else widest_gaps(a, b, most)
+        return [Gap(self._first + n, self._seed(n), sign * float(a[n]), sign * float(b[n])) for n in places]
+
+    def _seed(self, place: int) -> int:
+        if place not in self._seeds:
+            self._seeds[place] = int(
+                seeds_of(self.shared[0].rows.run_seed, np.array([self._first + place]))[0]
+            )
+        return self._seeds[place]
+
+    def _pairs_of(self, rank: int) -> list[Pair]:
+        return pairs_of(self.order[rank], self.order[rank + 1 :], self._scores, self.level, self._rate)
 
 
-def _by_episode(result: PolicyResult) -> np.ndarray:
+def _by_episode(result: PolicyResult, first: int) -> np.ndarray:
     """An unfinished run has holes, which must not shift one policy's episodes against another's."""
     if result.finished:
-        return result.returns
-    returns = np.full(result.rows.wanted, np.nan)
-    returns[result.rows.numbers] = result.returns
-    return returns
+        return result.scores
+    scores = np.full(result.rows.wanted, np.nan)
+    scores[result.rows.numbers - first] = result.scores
+    return scores

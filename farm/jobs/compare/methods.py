@@ -2,13 +2,10 @@
 
 import itertools
 import math
-import os
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +13,11 @@ import numpy as np
 from farm.jobs.compare.contest import Contest
 from farm.jobs.episodes.checkpoints import checkpoint_series
 from farm.jobs.episodes.result import PolicyResult
+from farm.jobs.episodes.score import Score
+from farm.jobs.experiments import grouped
 from farm.report.numbers import listed
 from farm.stats import across_runs
-from farm.stats.across_runs import Estimate, Profile
+from farm.stats.across_runs import Estimate, Profile, Scores
 from farm.stats.ranking import corrected_level
 
 Runs = dict[str, dict[str, list[PolicyResult]]]
@@ -26,8 +25,6 @@ Runs = dict[str, dict[str, list[PolicyResult]]]
 
 AGGREGATES = {"iqm": across_runs.interquartile_mean, "mean": across_runs.mean, "median": across_runs.median}
 _THRESHOLDS = 101
-_RUN_NUMBER = re.compile(r"(?:^|[-_. ,])(?:seed|run|s)[-_= ]?\d+(?=$|[-_. ,])", re.IGNORECASE)
-_SNAPSHOT = re.compile(r".*_\d+_steps|best_model")
 
 
 @dataclass(frozen=True)
@@ -39,20 +36,40 @@ class MethodPair:
     significant: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A method's learning curve: the mean and the standard deviation across its training runs."""
+
+    method: str
+    env: str
+    runs: int
+    steps: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+
 def compare_methods(contests: Sequence[Contest]) -> "Methods | None":
     """Not after a race, whose scores depend on when each policy left, nor on scores that are incomplete."""
     if any(contest.raced or contest.unscored or not contest.finished for contest in contests):
         return None
     runs = training_runs({contest.env: contest.results for contest in contests if contest.leads})
-    grid = largest_grid(runs)
-    return Methods(grid, runs) if grid else None
+    # To pick is to ask for the table, even of one method.
+    grid = runs if contests[0].picked and len(runs) == 1 else largest_grid(runs)
+    return Methods(grid, runs, contests) if _size(grid) > len(grid) else None
 
 
 class Methods:
-    def __init__(self, grid: Runs, found: Runs) -> None:
+    """Scores are in the score's own units on one environment, and scaled on several, where 1 is the best."""
+
+    def __init__(self, grid: Runs, found: Runs, contests: Sequence[Contest]) -> None:
         self.runs = grid
         self.envs = list(next(iter(grid.values())))
         self.scaled = len(self.envs) > 1
+        self.score = contests[0].score
+        self.picked = contests[0].picked
+        self.bootstrapped = not self.picked and self.score == Score()
+        """Whether intervals are rliable's, which are too narrow on a few runs."""
+        self._contests = {contest.env: contest for contest in contests}
         self._left_out = [
             f"{method} on {env}"
             for method, cells in found.items()
@@ -60,16 +77,31 @@ class Methods:
             if env not in grid.get(method, ())
         ]
         self.scores = {method: [self._scores(method, env) for env in self.envs] for method in grid}
-        self.order = sorted(grid, key=lambda method: -across_runs.interquartile_mean(self.scores[method]))
+        sign = 1 if self.scaled else self.score.sign
+        self._oriented = {method: [sign * runs for runs in each] for method, each in self.scores.items()}
+        self.order = sorted(grid, key=lambda method: -across_runs.interquartile_mean(self._oriented[method]))
 
     @cached_property
     def aggregates(self) -> dict[str, dict[str, Estimate]]:
         return {
-            method: {
-                name: across_runs.aggregate(how, self.scores[method]) for name, how in AGGREGATES.items()
-            }
+            method: {name: self._aggregate(method, how) for name, how in AGGREGATES.items()}
             for method in self.order
         }
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        """One for each method and environment, where its runs have checkpoints."""
+        curves = []
+        for env in self.envs:
+            contest = self._contests[env]
+            series = checkpoint_series(contest.candidates or contest.shared, least=2)
+            by_method = grouped(series, lambda each: each.origin.method)
+            for method in filter(by_method.__contains__, self.order):
+                runs = by_method[method]
+                points = across_runs.mean_curve([each.steps for each in runs], [each.means for each in runs])
+                if len(points[0]):
+                    curves.append(Curve(method, env, len(runs), *points))
+        return curves
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -86,7 +118,7 @@ class Methods:
         chance = 1 - corrected_level(math.comb(len(self.order), 2))
         pairs = []
         for a, b in itertools.combinations(self.order, 2):
-            x, y = self.scores[a], self.scores[b]
+            x, y = self._oriented[a], self._oriented[b]
             p_value = across_runs.improvement_p_value(x, y)
             pairs.append(
                 MethodPair(a, b, across_runs.probability_of_improvement(x, y), p_value, p_value <= chance)
@@ -100,7 +132,7 @@ class Methods:
 
     @property
     def winner(self) -> str | None:
-        return None if self.rivals else self.order[0]
+        return self.order[0] if self.pairs and not self.rivals else None
 
     def run_count(self, method: str) -> int:
         return sum(map(len, self.scores[method]))
@@ -112,7 +144,8 @@ class Methods:
                 "from run to run, so there is no interval across runs. More episodes cannot stand in for "
                 "more training seeds."
             )
-        if any(across_runs.too_few_runs(self.scores[m]) for m in self.order if m not in single):
+        few = any(across_runs.too_few_runs(self.scores[m]) for m in self.order if m not in single)
+        if few and self.bootstrapped:
             yield (
                 "With so few training runs, the intervals across runs are likely to be too narrow. The "
                 "verdict on methods comes from a permutation test, which holds with any number."
@@ -151,6 +184,17 @@ class Methods:
                 name: {"value": estimate.value, "ci": estimate.ci or (None, None)}
                 for name, estimate in self.aggregates[method].items()
             },
+            "curves": [
+                {
+                    "env": each.env,
+                    "runs": each.runs,
+                    "training_steps": each.steps.tolist(),
+                    "mean": each.mean.tolist(),
+                    "std": each.std.tolist(),
+                }
+                for each in self.curves
+                if each.method == method
+            ],
             "profile": {
                 "score": self.thresholds.tolist(),
                 "share": profile.shares.tolist(),
@@ -159,20 +203,56 @@ class Methods:
             },
         }
 
+    def _aggregate(self, method: str, statistic: Callable[[Scores], np.ndarray]) -> Estimate:
+        if self.bootstrapped:
+            return across_runs.aggregate(statistic, self.scores[method])
+        errors = np.array([self._episode_errors(method, env) for env in self.envs])
+        below, above = np.sqrt((errors**2).sum(axis=0)) / len(self.envs)
+        found = across_runs.small_sample_aggregate(statistic, self.scores[method], (below, above))
+        if found.ci and not self.scaled and self.is_rate(self.envs[0]):
+            return Estimate(found.value, (max(found.ci[0], 0.0), min(found.ci[1], 1.0)))
+        return found
+
+    def _episode_errors(self, method: str, env: str) -> tuple[float, float]:
+        scores = np.array([model.scores for model in self.runs[method][env]])
+        below, above = across_runs.episode_errors(scores, self.is_rate(env))
+        if not self.scaled:
+            return below, above
+        span = np.ptp(self._means(env)) or 1.0
+        return (above / span, below / span) if self.score.minimize else (below / span, above / span)
+
+    def is_rate(self, env: str) -> bool:
+        return self.score.is_rate([result.scores for result in self._contests[env].shared])
+
+    def _means(self, env: str) -> np.ndarray:
+        return np.array([model.mean for cells in self.runs.values() for model in cells[env]])
+
     def _scores(self, method: str, env: str) -> np.ndarray:
         means = np.array([model.mean for model in self.runs[method][env]])
         if not self.scaled:
             return means
-        everyone = [model.mean for cells in self.runs.values() for model in cells[env]]
-        return (means - min(everyone)) / span if (span := np.ptp(everyone)) else np.ones(len(means))
+        everyone = self.score.oriented(self._means(env))
+        if not (span := np.ptp(everyone)):
+            return np.ones(len(means))
+        return (self.score.oriented(means) - everyone.min()) / span
 
 
 def training_runs(by_environment: Mapping[str, Sequence[PolicyResult]]) -> Runs:
+    """The last model of each run, since the best of them was picked for its score."""
     runs: Runs = defaultdict(dict)
     for env, results in by_environment.items():
-        for method, models in _by_method([r for r in results if r.spec.policy.source]).items():
-            runs[method][env] = _one_of_each_run(models)
+        for models in grouped(results, lambda result: result.origin and result.origin.run).values():
+            last = max(models, key=_lateness)
+            if last.origin:
+                runs[last.origin.method].setdefault(env, []).append(last)
+        for cells in runs.values():
+            cells.get(env, []).sort(key=lambda model: model.policy)
     return dict(sorted(runs.items()))
+
+
+def _lateness(model: PolicyResult) -> tuple[bool, int, str]:
+    path = model.spec.policy.source.path if model.spec.policy.source else ""
+    return not (model.origin and model.origin.chosen), model.training_steps or 0, path
 
 
 def largest_grid(runs: Runs) -> Runs:
@@ -192,57 +272,3 @@ def largest_grid(runs: Runs) -> Runs:
 
 def _size(runs: Runs) -> int:
     return sum(len(models) for cells in runs.values() for models in cells.values())
-
-
-def _path(result: PolicyResult) -> Path:
-    source = result.spec.policy.source
-    assert source
-    return Path(source.path)
-
-
-def _by_method(results: Sequence[PolicyResult]) -> dict[str, list[PolicyResult]]:
-    """A method is named by the first part of the path that differs, less any seed and the environment."""
-    paths = [
-        [name for part in _path(r).parts if (name := _without_run(part, r.spec.env.id))] for r in results
-    ]
-    depth = len(os.path.commonprefix(paths))  # noqa: RUF071 (of lists of parts, not of characters)
-    methods = defaultdict(list)
-    for result, parts in zip(results, paths, strict=True):
-        methods[parts[min(depth, len(parts) - 1)]].append(result)
-    return methods
-
-
-def _without_run(part: str, env_id: str) -> str:
-    """The Zoo numbers its runs as in `CartPole-v1_2`."""
-    part = re.sub(rf"{re.escape(env_id)}(_\d+(_[-\da-f]{{36}})?$)?", "", part.removesuffix(".zip"))
-    return _RUN_NUMBER.sub("", part).strip("-_. ,")
-
-
-def _one_of_each_run(models: Sequence[PolicyResult]) -> list[PolicyResult]:
-    """The last model of each, since the best of them was picked for its score."""
-    series = {id(r): index for index, each in enumerate(checkpoint_series(models)) for r in each.results}
-    kept: list[PolicyResult] = []
-    for model in sorted(models, key=_lateness, reverse=True):
-        own = series.get(id(model), -1)
-        if not any(_same_run(model, other, own == series.get(id(other))) for other in kept):
-            kept.append(model)
-    return sorted(kept, key=lambda model: model.policy)
-
-
-def _lateness(model: PolicyResult) -> tuple[bool, int, str]:
-    return (
-        _path(model).stem != "best_model",
-        model.spec.policy.training_steps or 0,
-        str(_path(model)),
-    )
-
-
-def _same_run(a: PolicyResult, b: PolicyResult, in_series: bool) -> bool:
-    first, second = a.spec.policy, b.spec.policy
-    if first.source and second.source and first.source.sha256 == second.source.sha256:
-        return True
-    if first.training_seed is not None and second.training_seed is not None:
-        return first.training_seed == second.training_seed
-    one, other = _path(a), _path(b)
-    together = one.parent.is_relative_to(other.parent) or other.parent.is_relative_to(one.parent)
-    return in_series or (together and any(_SNAPSHOT.fullmatch(path.stem) for path in (one, other)))

@@ -1,5 +1,6 @@
 """A comparison's result, for people."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,10 +15,17 @@ from farm.jobs.episodes.checkpoints import checkpoint_series
 from farm.jobs.episodes.report import (
     checkpoints_chart,
     closing_section,
+    coloured,
     episode_sections,
     means_chart,
+    metric_columns,
     replay_command,
+    score_columns,
+    scoring,
+    table_of,
 )
+from farm.jobs.episodes.result import PolicyResult
+from farm.jobs.experiments import grouped
 from farm.report.document import (
     Block,
     Cell,
@@ -25,6 +33,7 @@ from farm.report.document import (
     Document,
     Interval,
     Intervals,
+    LazyRows,
     Line,
     Lines,
     Section,
@@ -47,19 +56,22 @@ _SPOKEN = {"iqm": "interquartile mean", "mean": "mean", "median": "median"}
 
 @describe.register
 def _describe(result: ComparisonResult) -> Document:
-    contests, alone = result.contests, len(result.contests) == 1
-    brief = alone and not result.methods
+    contests, methods = result.contests, result.methods
+    alone = len(contests) == 1
+    brief = alone and not methods
     rivalries = [contest for contest in contests if contest.leads]
     sections = [
-        *(method_sections(result.methods) if result.methods else []),
+        *(_method_sections(methods) if methods else []),
         Section("Ranking", [block for c in contests for block in _ranking(c, alone, introduced=not brief)]),
+        Section("Checkpoints", [_candidates(c, alone) for c in contests if c.candidates], detail=True),
         Section("Nearest rivals", [_nearest(contest, alone) for contest in rivalries], detail=not brief),
         Section("Where they differ", [b for c in rivalries for b in _gaps(c, result.run, alone)], not brief),
         Section("All pairs", [_pairs(c, alone) for c in rivalries if len(c.order) > 2], detail=True),
-        *episode_sections(result.results, result.run),
+        *episode_sections(result),
         closing_section(result, list(_facts(result))),
     ]
-    return Document("Comparison", answer(result), [section for section in sections if section.blocks])
+    names = sorted(methods.order) if methods else coloured([r for c in contests for r in c.shared])
+    return Document("Comparison", _answer(result), [s for s in sections if s.blocks], names)
 
 
 def _named(name: str, contest: Contest, alone: bool) -> str:
@@ -68,9 +80,9 @@ def _named(name: str, contest: Contest, alone: bool) -> str:
 
 def _ranking(contest: Contest, alone: bool, introduced: bool) -> Iterator[Block]:
     if introduced:
-        yield Text(of_contest(contest))
+        yield Text(_of_contest(contest))
     scored = [result for result in contest.results if result.summary.count]
-    if series := checkpoint_series(scored):
+    if series := checkpoint_series(contest.candidates or scored):
         yield checkpoints_chart(f"Checkpoints on {contest.env}", series)
     elif len(scored) > 1:
         which = f"The {_MOST_PLOTTED} best" if scored[_MOST_PLOTTED:] else "Means"
@@ -78,17 +90,17 @@ def _ranking(contest: Contest, alone: bool, introduced: bool) -> Iterator[Block]
     if leads := [pair for pair in contest.leads[:_MOST_PLOTTED] if pair.gap.ci]:
         yield _lead_chart(contest, leads, alone)
     yield _standings(contest, alone)
-    if not (introduced or series) and sum(bool(r.spec.policy.source) for r in scored) > 1:
+    if not (introduced or series or contest.picked) and sum(bool(r.spec.policy.source) for r in scored) > 1:
         yield Text("This ranks these models. To rank the methods that made them, give several runs of each.")
 
 
 def _lead_chart(contest: Contest, leads: Sequence[Pair], alone: bool) -> Intervals:
     values = Values("", *np.array([(pair.gap.difference, *(pair.gap.ci or ())) for pair in leads]).T)
     return Intervals(
-        _named(f"The lead of {contest.leader.policy}", contest, alone),
-        [contest.name(pair.b) for pair in leads],
+        _named(f"The lead of {contest.leader.label}", contest, alone),
+        [contest.label(pair.b) for pair in leads],
         [values],
-        "difference in return, on the same seeds",
+        f"lead in {contest.score.key}, on the same seeds",
         reference=0,
         note="An interval that reaches the dashed line does not tell the two apart.",
     )
@@ -96,44 +108,69 @@ def _lead_chart(contest: Contest, leads: Sequence[Pair], alone: bool) -> Interva
 
 def _standings(contest: Contest, alone: bool) -> Table:
     results = contest.results
-    columns: dict[str, Sequence[Cell]] = {"policy": [result.policy for result in results]}
+    columns: dict[str, Sequence[Cell]] = {"policy": [result.label for result in results]}
     modes = [result.spec.mode for result in results]
     episodes = [result.episodes for result in results]
-    columns |= {
-        name: cells for name, cells in (("actions", modes), ("episodes", episodes)) if len(set(cells)) > 1
-    }
-    columns |= {"failed": [r.failed for r in results]} if any(r.failed for r in results) else {}
-    columns["mean"] = [result.mean for result in results]
-    columns["95% interval"] = [Interval(*result.ci) for result in results]
+    same = []
+    if len(set(episodes)) > 1:
+        columns["episodes"] = episodes
+    else:
+        same.append(f"{count(episodes[0], 'fresh episode' if contest.picked else 'episode')} each")
+    if len(set(modes)) > 1:
+        columns["actions"] = modes
+    else:
+        same.append(f"{modes[0]} actions")
+    if any(result.failed for result in results):
+        columns["failed"] = [result.failed for result in results]
+    columns |= score_columns(results)
     if contest.raced:
         columns["behind by"] = ["", *(pair.gap.difference for pair in contest.leads)]
-    columns |= {"verdict": _verdicts(contest)} if contest.pick else {}
-    same = [f"{count(episodes[0], 'episode')} each"] * ("episodes" not in columns)
-    same += [f"{modes[0]} actions"] * ("actions" not in columns)
+    columns |= metric_columns(results)
+    if contest.pick:
+        columns["verdict"] = _verdicts(contest)
     note = f"With {' and '.join(same)}. " if same else ""
     if contest.fresh:
         note += (
             "The pick's mean is on fresh seeds, and each other's on those that it raced, so go by how far "
             "behind the pick it was on those."
         )
+    elif contest.picked:
+        note += "Each is the best checkpoint of its training run on other seeds."
     elif len(results) > 2:
-        note += "The highest of several means flatters its policy a little. --race scores it afresh."
-    rows = list(zip(*columns.values(), strict=True))
-    return Table(_named("Ranking", contest, alone), list(columns), rows, note.strip())
+        note += "The best of several means flatters its policy a little. --race scores it afresh."
+    return table_of(_named("Ranking", contest, alone), columns, note.strip())
+
+
+def _candidates(contest: Contest, alone: bool) -> Table:
+    results = contest.candidates
+    picks = {result.policy for result in contest.shared}
+    columns: dict[str, Sequence[Cell]] = {
+        "policy": [result.label for result in results],
+        "training steps": [result.training_steps for result in results],
+        **score_columns(results),
+        "picked": [result.policy in picks for result in results],
+    }
+    note = "On the episodes that chose, which flatter the picks."
+    return table_of(_named("Checkpoints", contest, alone), columns, note)
 
 
 def _verdicts(contest: Contest) -> list[str]:
-    rivals = {pair.b: "same returns" if is_identical(pair) else "may be best" for pair in contest.rivals}
+    rivals = {
+        pair.b: f"same {'returns' if contest.score.is_return else 'scores'}"
+        if _is_identical(pair)
+        else "may be best"
+        for pair in contest.rivals
+    }
     return ["winner" if contest.winner else "pick", *(rivals.get(p, "behind") for p in contest.order[1:])]
 
 
 def _nearest(contest: Contest, alone: bool) -> Table:
     leads = contest.leads[:_NEAREST]
     columns = ["against", "lead", "interval", "wins", "episodes needed"]
-    rows: list[list[Cell]] = [[contest.name(pair.b), *_figures(pair)] for pair in leads]
+    rows: list[list[Cell]] = [[contest.label(pair.b), *_figures(pair)] for pair in leads]
     needed = any(pair.episodes_needed for pair in leads)
     note = (
-        f"Leads are those of {contest.leader.policy} on the same seeds. {_correction(contest)}Wins is the "
+        f"Leads are those of {contest.leader.label} on the same seeds. {_correction(contest)}Wins is the "
         "probability of improvement, with ties counting half."
     )
     width = len(columns) - (not needed)
@@ -143,12 +180,20 @@ def _nearest(contest: Contest, alone: bool) -> Table:
 
 
 def _pairs(contest: Contest, alone: bool) -> Table:
-    columns = ["a", "b", "significant", "episodes", "a - b", "interval", "a wins", "episodes needed"]
-    rows: list[list[Cell]] = [
-        [contest.name(pair.a), contest.name(pair.b), pair.gap.significant, pair.gap.count, *_figures(pair)]
-        for pair in contest.pairs
-    ]
-    return Table(_named("All pairs", contest, alone), columns, rows, _correction(contest).strip())
+    def rows() -> Iterator[list[Cell]]:
+        for pair in contest.pairs():
+            yield [
+                contest.label(pair.a),
+                contest.label(pair.b),
+                pair.gap.significant,
+                pair.gap.count,
+                *_figures(pair),
+            ]
+
+    lead = "b - a" if contest.score.minimize else "a - b"
+    columns = ["a", "b", "significant", "episodes", lead, "interval", "a wins", "episodes needed"]
+    every = LazyRows(math.comb(len(contest.order), 2), rows)
+    return Table(_named("All pairs", contest, alone), columns, every, _correction(contest).strip())
 
 
 def _figures(pair: Pair) -> list[Cell]:
@@ -165,11 +210,12 @@ def _correction(contest: Contest) -> str:
 
 def _gaps(contest: Contest, run: Path, alone: bool) -> Iterator[Block]:
     """Between the leader and the nearest policy that differs from it at all."""
-    for pair in [pair for pair in contest.leads if pair.gap.count and not is_identical(pair)][:1]:
+    for pair in [pair for pair in contest.leads if pair.gap.count and not _is_identical(pair)][:1]:
+        labels = contest.label(pair.a), contest.label(pair.b)
         names = contest.name(pair.a), contest.name(pair.b)
         if gaps := contest.widest_gaps(pair, _WIDEST_GAPS):
             rows: list[list[Cell]] = [[str(gap.episode), str(gap.seed), gap.a, gap.b] for gap in gaps]
-            yield Table(_named("Where they differ", contest, alone), ["episode", "seed", *names], rows)
+            yield Table(_named("Where they differ", contest, alone), ["episode", "seed", *labels], rows)
             yield Text("To run the first of these again (--video FILE also films it):")
             yield Code("\n".join(replay_command(run, gaps[0].episode, name) for name in names))
 
@@ -193,11 +239,11 @@ def _facts(result: ComparisonResult) -> Iterator[tuple[str, str]]:
         yield "Race", f"{count(result.episodes_run, 'episode')}, {share} of a full comparison"
 
 
-def answer(result: ComparisonResult) -> str:
+def _answer(result: ComparisonResult) -> str:
     if result.methods:
         return _of_methods(result.methods)
     if len(result.contests) == 1:
-        return of_contest(result.contests[0])
+        return _of_contest(result.contests[0])
     winners = sum(contest.winner is not None for contest in result.contests)
     return (
         f"{len(result)} policies ran on {len(result.contests)} environments, each of which is ranked apart. "
@@ -205,27 +251,35 @@ def answer(result: ComparisonResult) -> str:
     )
 
 
-def of_contest(contest: Contest) -> str:
-    leader, field = contest.leader, f"{len(contest.order)} policies on {contest.env}"
-    if not contest.leads:
-        return f"{leader.policy} is the only policy on {contest.env}."
+def _of_contest(contest: Contest) -> str:
+    leader = contest.leader
+    field = f"{count(len(contest.order), 'policy', 'policies')} on {contest.env}"
+    if not (contest.leads or contest.candidates):
+        return f"{leader.label} is the only policy on {contest.env}."
     if not contest.finished:
         return f"The comparison of {field} is not finished, so there is no winner yet."
+    if lacking := sum(result.lacking for result in contest.results):
+        return (
+            f"There is no winner among {field}: {count(lacking, 'episode')} gave no {contest.score.key}, and "
+            "leaving those out may flatter a policy."
+        )
     if contest.unscored:
         return (
             f"There is no winner among {field}: {count(contest.unscored, 'episode')} failed, and leaving "
-            "those out may flatter a policy. Give them a score with --failed-return."
+            f"those out may flatter a policy. Give them a score with {contest.score.failure_flag}."
         )
-    episodes = count(leader.summary.count, "fresh episode" if contest.raced else "episode")
-    score = f"{estimate(leader.mean, *leader.ci)} over {episodes}"
+    episodes = count(leader.summary.count, "fresh episode" if contest.raced or contest.picked else "episode")
+    if not contest.leads:
+        field = f"{count(len(contest.candidates), 'checkpoint')} on {contest.env}"
+        return f"{leader.label} is the pick of {field}. It {scoring(leader)} over {episodes}."
     if contest.winner:
-        return f"{leader.policy} is the best of {field}. It scores {score}{_lead(contest)}."
-    lead = (
-        "has the highest mean of"
-        if not contest.raced and contest.leads[0].gap.difference
-        else "is the pick of"
-    )
-    return f"{leader.policy} {lead} {field}: {score}. {_doubt(contest)}"
+        return f"{leader.label} is the best of {field}. It {scoring(leader)} over {episodes}{_lead(contest)}."
+    key = "" if contest.score.is_return else f" {contest.score.key}"
+    if contest.raced or not contest.leads[0].gap.difference:
+        lead = f"is the pick of {field}" + (key and f", by{key}")
+    else:
+        lead = f"has the {contest.score.best} mean{key} of {field}"
+    return f"{leader.label} {lead}: {estimate(leader.mean, *leader.ci)} over {episodes}. {_doubt(contest)}"
 
 
 def _lead(contest: Contest) -> str:
@@ -233,17 +287,17 @@ def _lead(contest: Contest) -> str:
     if contest.raced or not nearest.gap.ci:
         return ""
     gap = number(nearest.gap.difference, interval_decimals(*nearest.gap.ci))
-    return f", {gap} more than {contest.name(nearest.b)}"
+    return f", {gap} {'less' if contest.score.minimize else 'more'} than {contest.label(nearest.b)}"
 
 
 def _doubt(contest: Contest) -> str:
     nearest, others = contest.rivals[0], len(contest.rivals) - 1
     more = f" or {count(others, 'other')}" if others else ""
-    doubt = f"There is no winner: it cannot be told from {contest.name(nearest.b)}{more}"
+    doubt = f"There is no winner: it cannot be told from {contest.label(nearest.b)}{more}"
     if all(pair.gap.ci for pair in contest.rivals):
         most = max(-pair.gap.ci[0] for pair in contest.rivals if pair.gap.ci)
         doubt += f", which may be up to {number(float(f'{most:.2g}'))} better" if most > 0 else ""
-    if is_identical(nearest):
+    if _is_identical(nearest):
         which = "It and the first of those" if others else "They"
         return f"{doubt}. {which} scored the same on every episode."
     if nearest.episodes_needed is None:
@@ -252,7 +306,7 @@ def _doubt(contest: Contest) -> str:
     return f"{doubt}. About {nearest.episodes_needed:,} episodes would tell {which}."
 
 
-def is_identical(pair: Pair) -> bool:
+def _is_identical(pair: Pair) -> bool:
     return pair.gap.difference == 0 and pair.gap.std == 0
 
 
@@ -261,30 +315,58 @@ def _of_methods(methods: Methods) -> str:
     where = count(len(methods.envs), "environment") if methods.scaled else methods.envs[0]
     field = f"{len(methods.order)} methods on {where}"
     iqm = methods.aggregates[best]["iqm"]
-    score = estimate(iqm.value, *(iqm.ci or (None, None)))
-    score += " in scaled scores" if methods.scaled else ""
-    score += f" over {count(methods.run_count(best), 'training run')}"
+    figure = estimate(iqm.value, *(iqm.ci or (None, None)))
+    figure += " in scaled scores" if methods.scaled else ""
+    figure += f" over {count(methods.run_count(best), 'training run')}"
+    statistic = _SPOKEN[_shown(methods)[0]] + ("" if methods.score.is_return else f" {methods.score.key}")
+    article = "an" if statistic.startswith("i") else "a"
+    if len(methods.order) == 1:
+        return f"On {where}, {best} has {article} {statistic} of {figure}."
     if methods.winner:
-        return f"{best} is the best of {field}, with an interquartile mean of {score}."
+        return f"{best} is the best of {field}, with {article} {statistic} of {figure}."
+    extreme = "highest" if methods.scaled else methods.score.best
     return (
-        f"{best} has the highest interquartile mean of {field}: {score}. These runs cannot tell it from "
-        f"{listed(methods.rivals)}: that takes more training seeds, not more episodes."
+        f"{best} has the {extreme} {statistic} of {field}: {figure}. It is not significantly different from "
+        f"{listed(methods.rivals)}: to tell takes more training seeds, not more episodes."
     )
 
 
-def method_sections(methods: Methods) -> list[Section]:
-    unit = "scaled score" if methods.scaled else "mean return"
+def _method_sections(methods: Methods) -> list[Section]:
+    unit = "scaled score" if methods.scaled else f"mean {methods.score.key}"
     blocks: list[Block] = [
+        *_curves(methods),
         _aggregate_chart(methods, unit),
         _profiles(methods, unit),
         _aggregates(methods),
-        _method_pairs(methods),
+        *([_method_pairs(methods)] if methods.pairs else []),
     ]
     return [Section("Methods", blocks), Section("Training runs", [_runs(methods)], detail=True)]
 
 
+def _curves(methods: Methods) -> Iterator[Lines]:
+    note = "Lines are means across training runs, and bands one standard deviation to either side."
+    if methods.picked:
+        note += " They are of the episodes that chose the checkpoints."
+    for env, curves in grouped(methods.curves, lambda curve: curve.env).items():
+        lines = []
+        for curve in curves:
+            band = np.array([curve.mean - curve.std, curve.mean + curve.std])
+            lines.append(
+                Line(
+                    curve.method,
+                    curve.steps,
+                    curve.mean,
+                    *(band.clip(0, 1) if methods.is_rate(env) else band),
+                )
+            )
+        name = f"Learning curves on {env}" if methods.scaled else "Learning curves"
+        yield Lines(name, lines, "training steps", f"mean {methods.score.key}", note)
+
+
 def _shown(methods: Methods) -> list[str]:
-    """The median is of the environments' means, so on two or fewer it is the mean."""
+    """Those that can differ. The median is of the environments' means, and three runs have no quarter."""
+    if max(map(methods.run_count, methods.order)) < 4 and not methods.scaled:
+        return ["mean"]
     return list(_SPOKEN)[: 3 if len(methods.envs) > 2 else 2]
 
 
@@ -297,7 +379,7 @@ def _aggregate_chart(methods: Methods, unit: str) -> Intervals:
         _values(_SPOKEN[name], [figures[name] for figures in methods.aggregates.values()])
         for name in _shown(methods)
     ]
-    note = "Intervals are 95%, over training runs." if _has_intervals(methods) else ""
+    note = "Bars are 95% CIs, over training runs." if _has_intervals(methods) else ""
     return Intervals("Methods across training runs", methods.order, series, unit, note=note)
 
 
@@ -315,23 +397,39 @@ def _profiles(methods: Methods, unit: str) -> Lines:
 
 
 def _aggregates(methods: Methods) -> Table:
-    bounded = _has_intervals(methods)
-    columns = ["method", "runs"]
-    rows: list[list[Cell]] = [[method, methods.run_count(method)] for method in methods.order]
-    for name in _shown(methods):
-        columns += [_SPOKEN[name], f"95% interval of the {name.replace('iqm', 'IQM')}"][: 1 + bounded]
-        for row, figures in zip(rows, methods.aggregates.values(), strict=True):
-            row += _cells(figures[name])[: 1 + bounded]
-    note = "Each training run counts once, by the mean return of its last model."
+    columns: dict[str, Sequence[Cell]] = {
+        "method": methods.order,
+        "runs": [methods.run_count(method) for method in methods.order],
+    }
+    shown = _shown(methods)
+    for name in shown:
+        estimates = [figures[name] for figures in methods.aggregates.values()]
+        short = name.replace("iqm", "IQM")
+        heading = short if methods.scaled or len(shown) > 1 else f"{short} {methods.score.key}"
+        columns[heading] = [each.value for each in estimates]
+        if _has_intervals(methods):
+            heading = "95% CI" if len(shown) == 1 else f"{short} 95% CI"
+            columns[heading] = [Interval(*(each.ci or (None, None))) for each in estimates]
+    models = [model for cells in methods.runs.values() for each in cells.values() for model in each]
+    chosen = [bool(model.origin and model.origin.chosen) for model in models]
+    if methods.picked:
+        which = "its best checkpoint, on seeds that took no part in choosing it"
+    elif all(chosen):
+        which = "the model that it saved as its best"
+    else:
+        which = "its last model, or its best where it has no other" if any(chosen) else "its last model"
+    note = f"Each training run counts once, by the mean {methods.score.key} of {which}."
+    if "iqm" in shown:
+        note += " IQM is the interquartile mean."
     if methods.scaled:
         note += f" On each of {', '.join(methods.envs)}, the worst run is scaled to 0 and the best to 1."
-    return Table("Methods", columns, rows, note)
+    return table_of("Methods", columns, note)
 
 
 def _method_pairs(methods: Methods) -> Table:
     rows = [[pair.a, pair.b, *_cells(pair.improvement), pair.significant] for pair in methods.pairs]
-    columns = ["a", "b", "P(a > b)", "95% interval", "significant"]
-    note = "The probability that a training run of a scores more than one of b, with ties counting half."
+    columns = ["a", "b", "P(a beats b)" if methods.score.minimize else "P(a > b)", "95% CI", "significant"]
+    note = "The probability that a training run of a does better than one of b, with ties counting half."
     kept = [index for index in range(len(columns)) if index != 3 or _has_intervals(methods)]
     return Table(
         "Probability of improvement",
@@ -347,15 +445,16 @@ def _cells(estimate: Estimate) -> list[Cell]:
 
 def _runs(methods: Methods) -> Table:
     rows: list[list[Cell]] = [
-        [method, env, model.policy, _seed(model.spec.policy.training_seed), model.mean, float(score)]
+        [method, env, model.label, _seed(model), model.training_steps, model.mean, float(score)]
         for method in methods.order
         for env, scores in zip(methods.envs, methods.scores[method], strict=True)
         for model, score in zip(methods.runs[method][env], scores, strict=True)
     ]
-    columns = ["method", "environment", "policy", "training seed", "mean", "scaled score"]
+    columns = ["method", "environment", "policy", "training seed", "training steps", "mean", "scaled score"]
     width = len(columns) - (not methods.scaled)
     return Table("Training runs", columns[:width], [row[:width] for row in rows])
 
 
-def _seed(seed: int | None) -> str:
+def _seed(model: PolicyResult) -> str:
+    seed = model.origin and model.origin.seed
     return "unknown" if seed is None else str(seed)

@@ -1,71 +1,134 @@
-"""Which of a run's policies are checkpoints of one training run."""
+"""Which of a run's policies are checkpoints of one training run, and what to call each."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from farm.jobs.episodes.plan import describe_env
-from farm.jobs.episodes.result import PolicyResult
+from farm.inputs.labels import Labels, labels_of, require_used
+from farm.jobs.episodes.plan import describe_env, places_by_environment
+from farm.jobs.experiments import Model, Origin, grouped, origins
+from farm.policies.names import Label, distinct_names
+from farm.rollout.spec import RolloutSpec
 from farm.stats.learning_curves import LEAST_POINTS
 
-_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+if TYPE_CHECKING:
+    from farm.jobs.episodes.result import PolicyResult
+
+
+def labelled(
+    specs: Sequence[RolloutSpec], labels: Labels, runs: Sequence[Path] = ()
+) -> tuple[list[RolloutSpec], dict[str, str]]:
+    """The specs under their new names, and the label of each name. The first specs come from these `runs`.
+
+    A label of one policy is its name. A label of several is their method, and begins their names.
+    """
+    if not labels:
+        return list(specs), {}
+    paths = [spec.policy.source.path if spec.policy.source else spec.name for spec in specs]
+    require_used(labels, [*paths, *runs], "policy of this run")
+    given = labels_of(paths, labels)
+    for place, label in enumerate(labels_of(runs, labels)):
+        given[place] = label or given[place]
+    names = [spec.name for spec in specs]
+    for label, places in grouped(range(len(specs)), given.__getitem__).items():
+        if label is None:
+            continue
+        parts = [Path(paths[place]).with_suffix("").parts for place in places]
+        depth = len(os.path.commonprefix(parts))  # noqa: RUF071 (of parts)
+        for place, own in zip(places, parts, strict=True):
+            names[place] = "/".join([label, *own[depth:]])
+    names = distinct_names([Label((name,), 1) for name in names])
+    renamed = [spec.renamed(name) for spec, name in zip(specs, names, strict=True)]
+    return renamed, {name: label for name, label in zip(names, given, strict=True) if label}
+
+
+def origins_of(specs: Sequence[RolloutSpec], labels: Mapping[str, str]) -> list[Origin | None]:
+    """None for a policy that is no saved file."""
+    found: list[Origin | None] = [None] * len(specs)
+    for places in places_by_environment(specs).values():
+        models = {place: model for place in places if (model := _model(specs[place], labels))}
+        placed = origins(list(models.values()), specs[places[0]].env.id)
+        names = _shown_names([specs[place].name for place in models], list(models.values()), placed)
+        for place, origin, name in zip(models, placed, names, strict=True):
+            found[place] = replace(origin, name=name)
+    return found
+
+
+def _model(spec: RolloutSpec, labels: Mapping[str, str]) -> Model | None:
+    policy = spec.policy
+    if not policy.source:
+        return None
+    return Model(
+        Path(policy.source.path),
+        policy.source.sha256,
+        policy.algorithm,
+        policy.training_seed,
+        policy.training_steps,
+        labels.get(spec.name),
+    )
+
+
+def _shown_names(names: Sequence[str], models: Sequence[Model], found: Sequence[Origin]) -> Sequence[str]:
+    """A policy's own name is only as long as it must be. Among several training runs, each shows its run."""
+    runs = grouped(found, lambda origin: origin.run)
+    repeated = len(runs) > len({origin.method for origin in found}) or len(found) > len(runs) > 1
+    if not repeated or all(origin.method in name for name, origin in zip(names, found, strict=True)):
+        return names
+    shown = [
+        f"{origin.run}/{model.path.stem}" if len(runs[origin.run]) > 1 else origin.run
+        for model, origin in zip(models, found, strict=True)
+    ]
+    return shown if len(set(shown)) == len(shown) else names
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoints:
-    folder: Path
-    prefix: str
-    """What their file names share, if the folder holds several such series."""
-    results: list[PolicyResult]
+    origin: Origin
+    results: list["PolicyResult"]
     """In order of training steps."""
 
     @property
-    def name(self) -> str:
-        return self.prefix or self.results[0].policy.rpartition("/")[0] or self.folder.name
+    def steps(self) -> np.ndarray:
+        return np.array([result.training_steps for result in self.results], float)
 
     @property
-    def steps(self) -> np.ndarray:
-        return np.array([_steps(result) for result in self.results], float)
+    def means(self) -> np.ndarray:
+        return np.array([result.mean for result in self.results])
 
 
-def checkpoint_series(results: Sequence[PolicyResult]) -> list[Checkpoints]:
-    """Files of one folder whose names differ only in their last number, and the final model beside them.
+def checkpoint_series(results: Sequence["PolicyResult"], least: int = LEAST_POINTS) -> list[Checkpoints]:
+    """The curve of each training run that has so many points.
 
     best_model.zip is left out. It was picked for its score, so it would flatter the curve.
     """
-    folders: dict[tuple[Path, str, str], dict[str, list[PolicyResult]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for result in results:
-        spec = result.spec
-        if spec.policy.source and spec.policy.training_steps is not None:
-            path = Path(spec.policy.source.path)
-            if path.stem != "best_model":
-                names = folders[path.parent, spec.policy.algorithm, describe_env(spec)]
-                names[_LAST_NUMBER.sub("N", path.stem)].append(result)
-    return [series for (folder, _, _), names in folders.items() for series in _series_in(folder, names)]
+    known = [r for r in results if r.origin and not r.origin.chosen and r.training_steps is not None]
+    series = []
+    for run in grouped(known, lambda r: (r.origin and r.origin.run, describe_env(r.spec))).values():
+        # A final model often repeats the last checkpoint.
+        points = [alike[0] for alike in grouped(run, lambda r: r.training_steps).values()]
+        if len(points) >= least and points[0].origin:
+            series.append(Checkpoints(points[0].origin, sorted(points, key=lambda r: r.training_steps or 0)))
+    return series
 
 
-def _series_in(folder: Path, names: dict[str, list[PolicyResult]]) -> list[Checkpoints]:
-    series = {
-        name: sorted(group, key=_steps)
-        for name, group in names.items()
-        if len(group) > 1 and len(set(map(_steps, group))) == len(group)
-    }
-    others = [result for name, group in names.items() if name not in series for result in group]
-    if len(series) == len(others) == 1:
-        (group,) = series.values()
-        group += others if _steps(others[0]) > _steps(group[-1]) else []
-    return [
-        Checkpoints(folder, name if len(series) > 1 else "", group)
-        for name, group in series.items()
-        if len(group) >= LEAST_POINTS
-    ]
-
-
-def _steps(result: PolicyResult) -> int:
-    return result.spec.policy.training_steps or 0
+def was_chosen_here(result: "PolicyResult") -> bool | None:
+    """Whether these episodes chose a best_model.zip, by the evaluations.npz near it. None if unknown."""
+    if not (result.origin and result.origin.chosen):
+        return False
+    folder = result.origin.folder
+    for path in (*folder.glob("evaluations.npz"), *folder.glob("*/evaluations.npz")):
+        try:
+            with np.load(path, allow_pickle=False) as log:
+                (logged,) = log["results"][log["timesteps"] == result.training_steps]
+        except Exception:  # A log that cannot be read says nothing.
+            continue
+        shared = min(len(logged), len(result.returns))
+        if not shared or not np.allclose(logged[:shared], result.returns[:shared]):
+            return False
+        # Equal returns would match on any seeds.
+        return True if np.ptp(logged[:shared]) else None
+    return None

@@ -5,26 +5,42 @@ import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from farm.errors import BadInput
 from farm.files import expand_home
 from farm.inputs.digests import require_unchanged
+from farm.jobs.engine import Engine
+from farm.jobs.episodes.checkpoints import labelled
 from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import places_by_environment
-from farm.jobs.job import load_job
+from farm.jobs.episodes.score import Score
+from farm.jobs.job import Plan, load_job
 from farm.jobs.session import Session
 from farm.policies.checkpoints import find_policies
 from farm.policies.names import Label, distinct_names
-from farm.policies.sources import names_a_file
+from farm.policies.sources import Policy, names_a_file
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder, is_run_folder
 from farm.store.results import Activity
 from farm.work import FileRef
 
-_FLAGS_FOR_RUNS = ("episodes", "seed", "precision", "failed_return", "imports", "ship")
+_FLAGS_FOR_RUNS = (
+    "episodes",
+    "seed",
+    "precision",
+    "failed_return",
+    "imports",
+    "ship",
+    "score",
+    "minimize",
+    "failed_score",
+    "labels",
+)
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -46,7 +62,7 @@ class FinishedRun:
     cautions: list[str]
 
     @classmethod
-    def read(cls, path: Path) -> "FinishedRun":
+    def read(cls, path: Path, score: Score) -> "FinishedRun":
         with RunFolder.open(path) as run:
             job = load_job(run)
             if not isinstance(job, EpisodeJob) or job.kind not in ("eval", "compare"):
@@ -58,11 +74,17 @@ class FinishedRun:
                 job.is_stored(run, index, part) for index, parts in enumerate(wanted) for part in parts
             ):
                 raise BadInput(f"{path} is not finished. Finish it first with `farm resume`.")
-            if any(len(parts) > 1 for parts in wanted):
+            if any(part.start for parts in wanted for part in parts):
                 raise BadInput(
-                    f"{path} is a race, which gave its policies more episodes the better they scored. Give "
-                    "the policies themselves."
+                    f"{path} is a race or a pick, which gave its policies more episodes the better they "
+                    "scored. Give the policies themselves."
                 )
+            for index, spec in enumerate(job.specs):
+                if score.is_metric and score.key not in job.read(run, index, wanted[index]).metrics:
+                    raise BadInput(
+                        f"{path} did not record {score.key} for {spec.name}. Evaluate it again with --metric "
+                        f"{score.key}, or give the policy itself."
+                    )
             sources = [
                 Source(str(path.absolute()), run.manifest.created, task_name(index), len(part))
                 for index, (part,) in enumerate(wanted)
@@ -72,7 +94,35 @@ class FinishedRun:
             return cls(path, Path(run.manifest.folder), job, specs, sources, kept, cautions)
 
 
-def copy_rows(source: Source, into: RunFolder, task: str) -> None:
+class PairedJob(EpisodeJob, frozen=True, kw_only=True):
+    """A job whose policies play the same episodes, or have played them in finished runs."""
+
+    sources: list[Source] = []
+    """Where the rows are of the specs that come from finished runs, which are the first."""
+    cautions: list[str] = []
+
+    def playing(self) -> list[int]:
+        copied = {index for index, source in enumerate(self.sources) if source.episodes >= self.episodes}
+        return [index for index in super().playing() if index not in copied]
+
+    def plan(self) -> Plan:
+        plan = super().plan()
+        runs = ", ".join(dict.fromkeys(source.run for source in self.sources))
+        copied = [("Rows from", runs)] if runs else []
+        return Plan([*plan.facts, *copied], [*self.cautions, *plan.warnings])
+
+    def drive(self, engine: Engine) -> None:
+        for index, source in enumerate(self.sources):
+            _copy_rows(source, engine.run, task_name(index))
+        super().drive(engine)
+
+    def first_scores(self, run: RunFolder, place: int, most: int) -> np.ndarray:
+        """Up to the first episode that is not stored."""
+        gaps = run.results.missing(task_name(place), 0, most)
+        return self.read(run, place, [range(gaps[0][0] if gaps else most)]).values
+
+
+def _copy_rows(source: Source, into: RunFolder, task: str) -> None:
     if not into.results.missing(task, 0, source.episodes):
         return
     with RunFolder.open(Path(source.run)) as run:
@@ -87,16 +137,67 @@ def copy_rows(source: Source, into: RunFolder, task: str) -> None:
 class Entrants:
     """The policies of finished runs come first, in the order given."""
 
-    def __init__(self, arguments: Sequence[str], settings: Settings, seed_is_given: bool) -> None:
-        folders = {text: path for text in arguments if is_run_folder(path := expand_home(text))}
-        self._policies = [text for text in arguments if text not in folders]
-        self._runs = [FinishedRun.read(path) for path in folders.values()]
-        self.sources = [source for run in self._runs for source in run.sources]
-        self.kept = [file for run in self._runs for file in run.kept]
-        self.shipped = {path: file for run in self._runs for path, file in run.job.shipped.items()}
-        self.settings = self._as_in_runs(settings, seed_is_given) if self._runs else self._widened(settings)
+    def __init__(self, arguments: Sequence[Policy], settings: Settings, seed_is_given: bool) -> None:
+        arguments = arguments or [path for _, path in settings.labels]
+        folders = [expand_home(each) for each in arguments if isinstance(each, str) and self.is_run(each)]
+        self._policies = [each for each in arguments if not self.is_run(each)]
+        self._runs = [FinishedRun.read(path, Score.of(settings)) for path in dict.fromkeys(folders)]
+        self._sources = [source for run in self._runs for source in run.sources]
+        self.settings = self._as_in_runs(settings, seed_is_given) if self._runs else settings
 
-    def specs(self, session: Session) -> list[RolloutSpec]:
+    @staticmethod
+    def is_run(argument: Policy) -> bool:
+        return isinstance(argument, str) and is_run_folder(expand_home(argument))
+
+    def is_one_training_run(self) -> bool:
+        if self._runs or len(self._policies) != 1 or self.settings.checkpoints:
+            return False
+        (path,) = self._policies
+        return isinstance(path, str) and names_a_file(path) and len(find_policies([path], None, "none")) == 1
+
+    def take_checkpoints(self, which: str | None) -> None:
+        """Unless `--checkpoints` says otherwise."""
+        self.settings = dataclasses.replace(self.settings, checkpoints=self.settings.checkpoints or which)
+
+    def take_environment(self) -> None:
+        """That of the first finished run, unless another is given."""
+        settings = self.settings
+        if not self._runs or settings.env:
+            return
+        spec = self._runs[0].specs[0]
+        self.settings = dataclasses.replace(
+            settings,
+            env=spec.env.id,
+            factory=spec.env.factory,
+            env_args={**spec.env.arguments, **settings.env_args},
+            imports=[*settings.imports, *spec.env.imports],
+            max_steps=settings.max_steps
+            or (None if spec.max_steps == spec.info.time_limit else spec.max_steps),
+            seed_globals=settings.seed_globals or spec.env.seed_globals,
+            fresh_envs=settings.fresh_envs or spec.env.fresh,
+        )
+
+    def fields(self, session: Session) -> dict[str, Any]:
+        """Those of a `PairedJob`."""
+        specs, labels = labelled(
+            self._specs(session), self.settings.labels, [Path(s.run) for s in self._sources]
+        )
+        shared = PairedJob.fields_from(self.settings)
+        shipped = {path: file for run in self._runs for path, file in run.job.shipped.items()}
+        return shared | {
+            "specs": specs,
+            "labels": self._labels_in_runs(specs) | labels,
+            "shipped": shipped | shared["shipped"],
+            "kept": [file for run in self._runs for file in run.kept],
+            "sources": self._sources,
+            "cautions": self._warnings(specs),
+        }
+
+    def _labels_in_runs(self, specs: Sequence[RolloutSpec]) -> dict[str, str]:
+        given = [run.job.labels.get(spec.name) for run in self._runs for spec in run.specs]
+        return {spec.name: label for spec, label in zip(specs, given, strict=False) if label}
+
+    def _specs(self, session: Session) -> list[RolloutSpec]:
         new = session.planner.plan(self._policies, self.settings) if self._policies or not self._runs else []
         labels = [
             Label((*run.path.resolve().parts, spec.name), 1) for run in self._runs for spec in run.specs
@@ -105,12 +206,10 @@ class Entrants:
         old = [spec for run in self._runs for spec in run.specs]
         return [spec.renamed(name) for spec, name in zip([*old, *new], names, strict=True)]
 
-    def cautions(self, specs: Sequence[RolloutSpec]) -> list[str]:
+    def _warnings(self, specs: Sequence[RolloutSpec]) -> list[str]:
         cautions = [f"{run.path}: {text}" for run in self._runs for text in run.cautions]
-        most, used = (
-            max((source.episodes for source in self.sources), default=0),
-            self.settings.episodes,
-        )
+        most = max((source.episodes for source in self._sources), default=0)
+        used = self.settings.episodes
         if used and used < most:
             cautions.append(
                 f"Only the first {used:,} episodes of each policy are compared, though some have {most:,}. "
@@ -136,13 +235,6 @@ class Entrants:
             require_unchanged([*spec.inputs(), *spec.code.values(), *run.job.shipped.values()])
             sys.path += [str(root) for root in run.job.import_roots() if str(root) not in sys.path]
 
-    def _widened(self, settings: Settings) -> Settings:
-        """A training run's folder stands for its final model, but alone it stands for all its checkpoints."""
-        alone = len(self._policies) == 1 and names_a_file(self._policies[0]) and not settings.checkpoints
-        if alone and len(find_policies(self._policies, None, "none")) == 1:
-            return dataclasses.replace(settings, checkpoints="all")
-        return settings
-
     def _as_in_runs(self, settings: Settings, seed_is_given: bool) -> Settings:
         unset = Settings(**{name: getattr(settings, name) for name in _FLAGS_FOR_RUNS})
         if not self._policies and _plain(settings) != _plain(unset):
@@ -161,7 +253,7 @@ class Entrants:
         scores = {run.job.failed_return for run in self._runs}
         if settings.failed_return is None and len(scores) > 1:
             raise BadInput("These runs score failed episodes differently. Give one --failed-return for all.")
-        fewest = None if settings.precision else min(source.episodes for source in self.sources)
+        fewest = None if settings.precision else min(source.episodes for source in self._sources)
         return dataclasses.replace(
             settings,
             seed=next(iter(seeds)),

@@ -3,19 +3,25 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from farm.envs.outcomes import metric_column
 from farm.errors import BadInput, RunStopped, did_you_mean
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
+from farm.inputs.user_code import shipped_files
 from farm.jobs.engine import Engine
 from farm.jobs.episodes import report  # noqa: F401
+from farm.jobs.episodes.checkpoints import origins_of
 from farm.jobs.episodes.plan import describe_plan
-from farm.jobs.episodes.result import EvaluationResult, PolicyResult
+from farm.jobs.episodes.result import EvaluationResult, PolicyResult, training_facts
 from farm.jobs.episodes.rows import Episodes, export_episodes, read_episodes
+from farm.jobs.episodes.score import Score, missing_key
+from farm.jobs.experiments import Origin
 from farm.jobs.job import Export, Job, Plan, Result, roots_of
+from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
 from farm.stats.precision import next_look
@@ -24,6 +30,7 @@ from farm.store.results import Activity
 from farm.work import FileRef, Rows, Task
 
 _HOPELESS_FAILURES = 50
+_HOPELESS_UNSCORED = 200
 
 
 class EpisodeJob(Job, frozen=True, kw_only=True):
@@ -36,8 +43,31 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
     seed: int
     precision: float | None = None
     failed_return: float | None = None
+    score: Score = Score()
+    labels: dict[str, str] = {}
+    """By policy, the name that `--label` gave it or its method."""
     shipped: dict[str, FileRef] = {}
     kept: list[FileRef] = []
+
+    @staticmethod
+    def fields_from(settings: Settings) -> dict[str, Any]:
+        """Those that follow from the options alone."""
+        return {
+            "episodes": settings.total,
+            "seed": settings.seed,
+            "precision": settings.precision,
+            "failed_return": settings.failed_return,
+            "score": Score.of(settings),
+            "shipped": shipped_files(settings.ship),
+        }
+
+    def training_origins(self) -> list[Origin | None]:
+        """Each spec's method, training run, training seed and steps."""
+        return origins_of(self.specs, self.labels)
+
+    def policy_facts(self) -> dict[str, dict[str, Any]]:
+        placed = zip(self.specs, self.training_origins(), strict=True)
+        return {spec.name: training_facts(origin) for spec, origin in placed}
 
     def wanted(self, run: RunFolder) -> list[list[range]]:
         """The episodes that each spec should have, as far as the stored rows decide it.
@@ -50,7 +80,9 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
 
     def read(self, run: RunFolder, index: int, wanted: Sequence[range]) -> Episodes:
         """The stored ones among these episodes of a spec."""
-        return read_episodes(run, task_name(index), self.specs[index], wanted, self.seed, self.failed_return)
+        return read_episodes(
+            run, task_name(index), self.specs[index], wanted, self.seed, self.failed_return, self.score
+        )
 
     def is_stored(self, run: RunFolder, index: int, episodes: range) -> bool:
         return not run.results.missing(task_name(index), episodes.start, episodes.stop)
@@ -94,7 +126,9 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         ]
 
     def plan(self) -> Plan:
-        return describe_plan(self.specs, self.episodes, self.seed, self.precision)
+        plan = describe_plan(self.specs, self.episodes, self.seed, self.precision)
+        scored = [] if self.score == Score() else [("Scored by", self.score.describe())]
+        return Plan([*plan.facts, *scored], plan.warnings)
 
     def tasks(self, engine: Engine) -> dict[int, Task]:
         """For each spec that is `playing`."""
@@ -114,13 +148,15 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
             for task, start, stop in requests:
                 engine.request(task, start, stop)
             engine.wait(watch)
+            watch.require_score()
 
     def result(self, run: RunFolder) -> Result:
         return self.evaluated(run)
 
     def evaluated(self, run: RunFolder) -> EvaluationResult:
+        origins = self.training_origins()
         results = [
-            PolicyResult(self.specs[index], self.read(run, index, wanted), self.precision)
+            PolicyResult(self.specs[index], self.read(run, index, wanted), self.precision, origins[index])
             for index, wanted in enumerate(self.wanted(run))
         ]
         return EvaluationResult(run.path, results, self.seed, Activity.load(run.results))
@@ -163,11 +199,11 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
     def _episodes_for_precision(self, run: RunFolder, index: int) -> int:
         assert self.precision
         count, scores = 0, np.zeros(0)
-        while look := next_look(scores, self.precision, self.episodes):
+        while look := next_look(scores, self.precision, self.episodes, self.score.is_metric):
             count = look
             if not self.is_stored(run, index, range(count)):
                 break
-            scores = self.read(run, index, [range(count)]).returns
+            scores = self.read(run, index, [range(count)]).values
         return count
 
 
@@ -176,7 +212,7 @@ def task_name(index: int) -> str:
 
 
 class _Watch:
-    """Counts steps, and stops a run in which nothing but failures arrive."""
+    """Counts steps, and stops a run in which only failures arrive, or only episodes with no score."""
 
     def __init__(self, job: EpisodeJob, engine: Engine, tasks: dict[int, Task]) -> None:
         self._engine = engine
@@ -184,13 +220,25 @@ class _Watch:
         self._may_fail = {task.name for index, task in tasks.items() if job.may_fail(index)}
         results = engine.run.results
         failed_before = sum(count for _, _, count, _ in results.failure_counts())
-        self._hopeful = job.failed_return is not None or sum(results.units_by_host().values()) > failed_before
+        went_well = sum(results.units_by_host().values()) > failed_before
+        self._hopeful = went_well or job.failed_return is not None or job.score.failed is not None
         self._failed = 0
+        self._job = job
+        self._has_score = not job.score.is_metric or went_well
+        self._unscored = 0
+
+    def require_score(self) -> None:
+        if self._unscored and not self._has_score:
+            raise BadInput(missing_key("--score", self._job.score.key, self._job.specs[0]))
 
     def __call__(self, task: Task, rows: Rows) -> None:
         self._engine.progress.steps += int(np.sum(rows.columns.get("length", 0)))
         if task.name not in self._may_fail:
             self._failed += len(rows.failures)
+        self._has_score |= metric_column(self._job.score.key) in rows.columns
+        self._unscored += rows.stop - rows.start - len(rows.failures)
+        if self._unscored >= _HOPELESS_UNSCORED:
+            self.require_score()
         self._hopeful |= len(rows.failures) < rows.stop - rows.start
         if self._failed >= _HOPELESS_FAILURES and not self._hopeful:
             # The cause may lie outside the run, such as a missing file, so a resume tries these again.

@@ -1,29 +1,35 @@
 """What an evaluation found."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from farm.envs.outcomes import SUMMED, TRUNCATED
+from farm.envs.outcomes import FAILED, TRUNCATED
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo
 from farm.errors import BadInput, did_you_mean
+from farm.jobs.episodes.checkpoints import was_chosen_here
+from farm.jobs.episodes.groups import Groups, bin_edges
 from farm.jobs.episodes.plan import merge_alike
 from farm.jobs.episodes.rows import Episodes
-from farm.report.document import Reported
+from farm.jobs.episodes.score import Score, missing_key
+from farm.jobs.experiments import Origin
+from farm.jobs.job import RunResult
 from farm.report.numbers import count, number
 from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
 from farm.stats.summary import Summary, summarize
 from farm.store.results import Activity
 
+CHOSEN_ADVICE = "which flatters it. Give another --seed, or let `farm compare --pick best` choose."
+
 
 class Scores:
-    """The figures of one policy. An undefined one is NaN."""
+    """The figures of one policy's score: its return, unless `--score` says otherwise. NaN if undefined."""
 
     @property
     def _only(self) -> "PolicyResult":
@@ -43,8 +49,13 @@ class Scores:
 
     @property
     def ci(self) -> tuple[float, float]:
-        """The 95% interval of the mean."""
+        """The 95% confidence interval of the mean."""
         return self._only.summary.ci or (np.nan, np.nan)
+
+    @property
+    def scores(self) -> np.ndarray:
+        """In episode order. NaN for an episode that has none."""
+        return self._only.rows.values
 
     @property
     def returns(self) -> np.ndarray:
@@ -74,12 +85,20 @@ class Scores:
 
 
 class PolicyResult(Scores):
-    def __init__(self, spec: RolloutSpec, rows: Episodes, precision: float | None = None) -> None:
+    """One policy's episodes, and the figures of their scores."""
+
+    def __init__(
+        self, spec: RolloutSpec, rows: Episodes, precision: float | None = None, origin: Origin | None = None
+    ) -> None:
         self.spec = spec
         self.rows = rows
+        self.origin = origin
         self._precision = precision
         self.policy = spec.name
+        self.label = origin.name if origin else spec.name
+        """The name to show."""
         self.steps = int(rows.lengths.sum())
+        self.training_steps = origin.steps if origin else spec.policy.training_steps
 
     @property
     def _only(self) -> "PolicyResult":
@@ -87,11 +106,16 @@ class PolicyResult(Scores):
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.rows.scores(), counted=self.rows.counted(self.returns))
+        return self.rows.summary()
 
     @property
     def unscored(self) -> int:
         return len(self.returns) - self.summary.count
+
+    @property
+    def lacking(self) -> int:
+        """Episodes that finished, but gave no score."""
+        return int(np.count_nonzero(np.isnan(self.scores) & (self.rows.status != FAILED)))
 
     @property
     def finished(self) -> bool:
@@ -100,14 +124,13 @@ class PolicyResult(Scores):
     @cached_property
     def metric_figures(self) -> dict[str, dict[str, Any]]:
         return {
-            key: _metric_figures(values[~np.isnan(values)], self.rows.counted(values))
-            for key, values in self.metrics.items()
+            key: _metric_figures(values, self.rows.counted(values)) for key, values in self.metrics.items()
         }
 
     @cached_property
-    def slices(self) -> dict[str, dict[str, Summary]]:
-        """For each key, the scores of each value. Episodes that gave none are under the empty text."""
-        return {key: _by_label(labels, self.rows) for key, labels in self.rows.slices.items()}
+    def slices(self) -> dict[str, Groups]:
+        """For each key of `--by`, the scores of each value."""
+        return {key: Groups(labels, self.rows) for key, labels in self.rows.slices.items()}
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -117,12 +140,14 @@ class PolicyResult(Scores):
         spec, summary = self.spec, self.summary
         return {
             "policy": self.policy,
+            "label": self.label,
+            "file": spec.policy.source and spec.policy.source.path,
+            **training_facts(self.origin),
             "env": spec.env.id,
             "engine": spec.backend.engine,
             "path": spec.policy.runtime,
             "mode": spec.mode,
             "approximate": spec.policy.approximate,
-            "training_steps": spec.policy.training_steps,
             "episodes": self.episodes,
             "failed": self.failed,
             "steps": self.steps,
@@ -134,6 +159,7 @@ class PolicyResult(Scores):
             "min": summary.minimum,
             "max": summary.maximum,
             "quantiles": {str(share): value for share, value in summary.quantiles.items()},
+            **self._return_json(),
             "metrics": self.metric_figures,
             "by": {
                 key: {label: _slice_figures(each) for label, each in groups.items()}
@@ -142,6 +168,11 @@ class PolicyResult(Scores):
             **(self.rows.games.to_json(self.returns) if self.rows.games else {}),
             "warnings": self.warnings,
         }
+
+    def _return_json(self) -> dict[str, Any]:
+        if self.rows.score.is_return:
+            return {}
+        return {"return": _metric_figures(self.returns, self.rows.counted(self.returns), rate=False)}
 
     def __repr__(self) -> str:
         low, high = map(number, self.ci)
@@ -156,10 +187,10 @@ class PolicyResult(Scores):
                 f"{name} has {len(self.returns):,} of its {count(self.rows.wanted, 'episode')}. "
                 "`farm resume` runs the rest."
             )
-        if self.unscored:
+        if failed := self.unscored - self.lacking:
             yield (
-                f"{count(self.unscored, 'episode')} of {name} failed and are in no statistic, "
-                "which may flatter it. --failed-return gives them a score."
+                f"{count(failed, 'episode')} of {name} failed and are in no statistic, "
+                f"which may flatter it. {self.rows.score.failure_flag} gives them a score."
             )
         if self.rows.games:
             yield from self.rows.games.warnings(self.returns)
@@ -172,13 +203,23 @@ class PolicyResult(Scores):
                 f"{name} reached the limit of episodes before its precision. "
                 "Raise it with `farm resume --add`."
             )
-        if (
-            of_score
-            and not spec.runtime.ignores_observations
-            and (doubt := _warning_about_score(name, self.summary, spec.info))
-        ):
+        # Another score may rightly go with a poor return.
+        by_return = self.rows.score.is_return and not self.rows.score.minimize
+        trained = by_return and not spec.runtime.ignores_observations
+        if of_score and trained and (doubt := _warning_about_score(name, self.summary, spec.info)):
             yield doubt
+        if was_chosen_here(self):
+            yield f"{name} was chosen during training on these same seeds, {CHOSEN_ADVICE}"
         yield from self._warnings_about_rows()
+
+    def _warnings_about_score(self) -> Iterator[str]:
+        if self.lacking:
+            first = self.rows.numbers[np.isnan(self.scores) & (self.rows.status != FAILED)][0]
+            yield (
+                f"{self.lacking:,} of {count(self.episodes, 'episode')} of {self.policy}, such as episode "
+                f"{first}, gave no {self.rows.score.key}. Its score is of the others alone, and may be far "
+                "off. Have the environment report it in every episode, truncated ones too."
+            )
 
     def _warnings_about_rows(self) -> Iterator[str]:
         spec = self.spec
@@ -190,8 +231,11 @@ class PolicyResult(Scores):
                     f"{DEFAULT_MAX_STEPS:,} steps and were cut there. Set another limit with --max-steps."
                 )
         for key, figures in self.metric_figures.items():
+            is_score = self.rows.score.is_metric and key == self.rows.score.key
             if not figures["episodes"]:
-                yield _warning_about_key("--metric", key, spec)
+                yield missing_key("--score" if is_score else "--metric", key, spec)
+            elif is_score:
+                yield from self._warnings_about_score()
             elif figures["episodes"] < self.episodes:
                 yield (
                     f"Only {figures['episodes']:,} of {count(self.episodes, 'episode')} of {self.policy} "
@@ -201,21 +245,36 @@ class PolicyResult(Scores):
                 yield f"Failed episodes of {self.policy} have no {key}, so its figures leave them out."
         for key, labels in self.rows.slices.items():
             if not any(labels):
-                yield _warning_about_key("--by", key, spec)
+                yield missing_key("--by", key, spec)
             elif self.failed:
                 yield f"Failed episodes of {self.policy} have no {key}, so its groups leave them out."
 
 
-class EvaluationResult(Scores, Reported):
+class EvaluationResult(Scores, RunResult):
     """With one policy, its figures are this object's own. With several, index it by name or position."""
 
     def __init__(self, run: Path, results: Sequence[PolicyResult], seed: int, activity: Activity) -> None:
         self.run = run
         self.results = list(results)
+        self.played = self.results
+        """Also those that only took part in a choice."""
         self.seed = seed
         self.seconds = activity.seconds
         self.steps = sum(result.steps for result in results)
         self.cautions = activity.cautions
+        self.score = results[0].rows.score if results else Score()
+        self._folder = run.absolute()
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
+    @cached_property
+    def bins(self) -> dict[str, np.ndarray]:
+        """For each key of `--by` that is continuous, the edges that all policies share."""
+        keys = dict.fromkeys(key for result in self.results for key in result.slices)
+        edges = {key: bin_edges(r.slices[key] for r in self.results if key in r.slices) for key in keys}
+        return {key: found for key, found in edges.items() if found is not None}
 
     @property
     def _only(self) -> PolicyResult:
@@ -228,7 +287,7 @@ class EvaluationResult(Scores, Reported):
     def __getitem__(self, policy: int | str) -> PolicyResult:
         if isinstance(policy, int):
             return self.results[policy]
-        named = {result.policy: result for result in self.results}
+        named = {r.label: r for r in self.results} | {r.policy: r for r in self.results}
         if policy not in named:
             raise KeyError(f"This run has no policy {policy!r}.{did_you_mean(policy, named)}")
         return named[policy]
@@ -246,7 +305,7 @@ class EvaluationResult(Scores, Reported):
 
     @property
     def clean(self) -> bool:
-        return all(result.finished and not result.failed for result in self.results)
+        return all(result.finished and not (result.failed or result.lacking) for result in self.results)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -254,13 +313,41 @@ class EvaluationResult(Scores, Reported):
             "seconds": self.seconds,
             "steps": self.steps,
             "steps_per_second": self.steps / self.seconds if self.seconds else None,
-            "results": [result.to_json() for result in self.results],
+            "score": self.score.key,
+            "minimize": self.score.minimize,
+            "results": [self._result_json(result) for result in self.results],
             "warnings": self.warnings,
         }
 
+    def _result_json(self, result: PolicyResult) -> dict[str, Any]:
+        bins = {
+            key: [
+                {"low": low, "high": high, **_slice_figures(summary)}
+                for (low, high), summary in zip(
+                    pairwise(edges.tolist()), result.slices[key].binned(edges), strict=True
+                )
+            ]
+            for key, edges in self.bins.items()
+            if key in result.slices
+        }
+        return result.to_json() | {"bins": bins}
 
-def _metric_figures(values: np.ndarray, counted: int | None) -> dict[str, Any]:
-    summary = summarize(values, rate=True, counted=counted)
+
+def training_facts(origin: Origin | None) -> dict[str, Any]:
+    """What is known of how a policy was trained, for JSON and pandas."""
+    if origin is None:
+        return dict.fromkeys(("method", "training_run", "training_seed", "training_steps"))
+    return {
+        "method": origin.method,
+        "training_run": origin.run,
+        "training_seed": origin.seed,
+        "training_steps": origin.steps,
+    }
+
+
+def _metric_figures(values: np.ndarray, counted: int | None, rate: bool = True) -> dict[str, Any]:
+    values = values[~np.isnan(values)]
+    summary = summarize(values, rate, counted)
     return {
         "episodes": len(values),
         "mean": summary.mean,
@@ -276,35 +363,6 @@ def _metric_figures(values: np.ndarray, counted: int | None) -> dict[str, Any]:
 def _slice_figures(summary: Summary) -> dict[str, Any]:
     ci = list(summary.ci or (None, None))
     return {"episodes": summary.count, "mean": summary.mean, "median": summary.median, "ci": ci}
-
-
-def _by_label(labels: list[str], episodes: Episodes) -> dict[str, Summary]:
-    returns = episodes.returns
-    rows = defaultdict(list)
-    for row in np.flatnonzero(~np.isnan(returns)).tolist():
-        rows[labels[row]].append(row)
-    return {
-        label: summarize(returns[rows[label]], counted=episodes.counted(returns, rows[label]))
-        for label in sorted(rows, key=_natural)
-    }
-
-
-def _natural(label: str) -> tuple[float, str]:
-    """Numbers in order of size, then other labels."""
-    try:
-        value = float(label)
-    except ValueError:
-        value = np.nan
-    return np.inf if np.isnan(value) else value, label
-
-
-def _warning_about_key(flag: str, key: str, spec: RolloutSpec) -> str:
-    """For a key that no episode gave."""
-    known = spec.info.info_keys
-    hint = did_you_mean(key.removeprefix(SUMMED), known) or (
-        f" It has: {', '.join(known[:20])}." if known else ""
-    )
-    return f"{flag} {key}: no episode of {spec.env.id} had that key in its info.{hint}"
 
 
 def _warning_about_score(name: str, summary: Summary, info: EnvInfo) -> str | None:

@@ -1,7 +1,8 @@
 """One policy's stored rows, in episode order, and their export."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from farm.envs.outcomes import (
     slice_column,
 )
 from farm.jobs.episodes.games import Games
+from farm.jobs.episodes.score import Score
 from farm.jobs.job import Export
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import seeds_of
+from farm.stats.summary import Summary
 from farm.store.columns import Table
 from farm.store.folder import RunFolder
 from farm.work import Column
@@ -43,6 +46,12 @@ class Episodes:
     failures: dict[int, str]
     """By episode number."""
     games: Games | None = None
+    score: Score = field(default_factory=Score)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Each episode's score, or NaN."""
+        return self.score.values(self)
 
     def seeds(self, rows: Any = slice(None)) -> np.ndarray:
         return seeds_of(self.run_seed, self.numbers[rows])
@@ -55,9 +64,14 @@ class Episodes:
         counted = self.games.counted(given)
         return counted if counted < len(given) else None
 
+    def summary(self) -> Summary:
+        """Of the scores, with their confidence interval."""
+        return self.score.summarize(self.values, self.counted(self.values))
+
     def scores(self) -> np.ndarray:
-        """The returns that statistics use."""
-        return self.returns[~np.isnan(self.returns)] if self.failures else self.returns
+        """The values that statistics use."""
+        unscored = np.isnan(self.values)
+        return self.values[~unscored] if unscored.any() else self.values
 
 
 def read_episodes(
@@ -67,6 +81,7 @@ def read_episodes(
     wanted: Sequence[range],
     seed: int,
     failed_return: float | None,
+    score: Score,
 ) -> Episodes:
     tables = [run.results.read(task, part.start, part.stop) for part in wanted or [range(0)]]
     numbers = _join(tables, [np.arange(t.start, t.start + len(t.stored), dtype=np.int32) for t in tables])
@@ -85,7 +100,7 @@ def read_episodes(
     slices = {key: [label for t in tables for label in _labels(t, slice_column(key))] for key in spec.slices}
     total = sum(map(len, wanted))
     games = _games(tables, spec)
-    return Episodes(seed, total, numbers, returns, lengths, status, metrics, slices, failures, games)
+    return Episodes(seed, total, numbers, returns, lengths, status, metrics, slices, failures, games, score)
 
 
 def _games(tables: list[Table], spec: RolloutSpec) -> Games | None:

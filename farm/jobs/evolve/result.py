@@ -10,8 +10,7 @@ import numpy as np
 
 from farm.jobs.evolve.population import NO_PARENT, Front, Generation, Member, Population, read_front
 from farm.jobs.evolve.search import Search, VectorProblem
-from farm.jobs.job import Export
-from farm.report.document import Reported
+from farm.jobs.job import Export, RunResult
 from farm.stats import pareto
 from farm.store.folder import RunFolder
 from farm.store.results import Activity, Results
@@ -22,7 +21,7 @@ _MEMBER = ("id", "generation", "mother", "father", "status")
 _HELD_OUT = ("held_out", "low", "high")
 
 
-class EvolutionResult(Reported):
+class EvolutionResult(RunResult):
     def __init__(
         self, run: RunFolder, search: Search, generations: int, held_out: int, warnings: Sequence[str]
     ) -> None:

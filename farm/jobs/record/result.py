@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farm.report.document import Reported
+from farm.jobs.job import RunResult
 from farm.report.numbers import count
 from farm.store.results import Activity
 
@@ -38,7 +38,7 @@ class Played:
         return self.stored == self.again
 
 
-class RecordingResult(Reported):
+class RecordingResult(RunResult):
     """`episodes` and `steps` count what matched its stored row."""
 
     def __init__(

@@ -8,20 +8,23 @@ import numpy as np
 
 from farm.games.folder import saved_tags
 from farm.games.training import TrainingHistory
-from farm.jobs.job import Export
-from farm.report.document import Reported
+from farm.jobs.job import Export, RunResult
 from farm.store.results import Activity
 
 _MOST_AVERAGED = 50
 
 
 @dataclass(frozen=True)
-class SelfPlayResult(Reported):
+class SelfPlayResult(RunResult):
     path: Path
     types: list[str]
     episodes: int
     history: TrainingHistory
     activity: Activity
+
+    @property
+    def folder(self) -> Path:
+        return self.path
 
     @property
     def clean(self) -> bool:

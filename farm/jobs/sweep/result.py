@@ -15,7 +15,8 @@ from farm.envs.conditions import PUSH, Draw, describe_conditions, horizon_of, pu
 from farm.jobs.episodes.plan import merge_alike, places_by_environment
 from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.episodes.rows import Episodes
-from farm.report.document import Failure, Reported
+from farm.jobs.job import RunResult
+from farm.report.document import Failure
 from farm.report.numbers import count, listed, percent
 from farm.stats.crossing import Search
 from farm.stats.moments import LEVEL, Interval
@@ -119,7 +120,7 @@ class BreakingPoint:
         return {key: getattr(self, key) for key in ("policy", "verdict", "value", "ci", "crossings")}
 
 
-class SweepResult(Reported):
+class SweepResult(RunResult):
     """`cells` is in the order of the policies, then of the values as given."""
 
     def __init__(

@@ -10,7 +10,6 @@ from farm.errors import BadInput
 from farm.jobs.analyze.baselines import Baseline
 from farm.jobs.analyze.logs import find_trials
 from farm.jobs.analyze.result import trial_results
-from farm.jobs.experiments import parse_labels
 
 
 def monitor(path, returns, began=0.0, success=None):
@@ -47,10 +46,10 @@ def test_folders_that_name_no_seed_are_pooled_only_by_a_label(tmp_path):
     for name in ("fast", "slow"):
         evaluations(tmp_path / "ppo" / name, 1)
     assert shape(find_trials([tmp_path], None)[0]) == {"fast": 1, "slow": 1}
-    labels = parse_labels([("Ours", tmp_path / "ppo")])
+    labels = [("Ours", str(tmp_path / "ppo"))]
     assert shape(find_trials([tmp_path], None, labels=labels)[0]) == {"Ours": 2}
     with pytest.raises(BadInput, match="no learning curve there"):
-        find_trials([tmp_path], None, labels={"/elsewhere": "x"})
+        find_trials([tmp_path], None, labels=[("x", "/elsewhere")])
 
 
 def test_monitor_files_named_for_seeds_are_separate_runs(tmp_path):

@@ -34,9 +34,9 @@ def start(session, tmp_path):
 def compare(session, start):
     """`farm compare` on a warm worker."""
 
-    def call(*arguments, race=False, **flags):
+    def call(*arguments, race=False, pick=None, pick_episodes=None, **flags):
         entrants = Entrants(list(map(str, arguments)), Settings(**flags), "seed" in flags)
-        return start(Comparison.between(entrants, race, session))
+        return start(Comparison.between(entrants, race, session, pick, pick_episodes))
 
     return call
 

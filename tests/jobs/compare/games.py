@@ -53,3 +53,28 @@ def plain_returns(lever, seeds, **arguments):
     """What plain Gymnasium gives."""
     env = Bandit(**arguments)
     return np.array([(env.reset(seed=int(seed)), env.step(lever))[1][1] for seed in seeds])
+
+
+class Reach(Bandit):
+    """Lever a succeeds a / 7 of the time, at a cost of a. It pays 7 - a, so the return prefers failure."""
+
+    def __init__(self, silent=False, **arguments):
+        super().__init__(**arguments)
+        self.silent = silent
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        luck, distance = self.np_random.random(2)
+        info = {"is_success": bool(luck < action / 7), "cost": action + luck, "distance": 3 * distance}
+        info |= {"name": f"n{self.seed}", "level": int(4 * distance)}
+        if self.silent and not info["is_success"]:
+            del info["is_success"]
+        return observation, float(7 - action), True, False, info
+
+
+REACH = f"{__name__}:Reach"
+
+
+def plain_infos(lever, seeds, key):
+    env = Reach()
+    return np.array([(env.reset(seed=int(seed)), env.step(lever))[1][4][key] for seed in seeds], float)
