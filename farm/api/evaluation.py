@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
-from farm.api.live_envs import capture_env
+from farm.api.live_envs import capture_env, moves_channels
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
@@ -158,7 +158,7 @@ class Farm:
                 require_vacant(folder)
             session = self._session
             session.began, session.folder = time.monotonic(), None
-            session.display = TerminalDisplay() if progress else Display()
+            session.display = _display(progress)
             try:
                 job = plan(*read_call(policy, env, settings, Path(scratch), session), session)
                 if live := [FileRef.of(path) for path in sorted(Path(scratch).iterdir())]:
@@ -246,6 +246,13 @@ def _farm_for(options: dict[str, Any]) -> Farm:
     return Farm(**{name: options.pop(name) for name in FARM_OPTIONS if name in options})
 
 
+def _display(progress: bool | Display) -> Display:
+    """The stand-ins for SB3 bring their own."""
+    if isinstance(progress, Display):
+        return progress
+    return TerminalDisplay() if progress else Display()
+
+
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of a call, as fields of `Settings`."""
     return read_keywords(Settings, options, "evaluate")
@@ -259,7 +266,8 @@ def read_call(
     given = list(policy) if isinstance(policy, list | tuple) else [policy]
     if env is None and len(given) == 1 and hasattr(given[0], "get_env"):
         env = given[0].get_env()
-    live = capture_env(env, values.pop("env_args", {}), values.get("imports", []), scratch, session)
+    live = capture_env(env, values, scratch, session, for_sb3=all(map(moves_channels, given)))
+    values.pop("env_args", None)
     normalize = values.pop("normalize", None) or live.vec_normalize
     policies = [capture_policy(each, scratch, normalize) for each in given]
     seats = values.get("seats", {})

@@ -7,7 +7,14 @@ import gymnasium as gym
 
 MONITOR = "stable_baselines3.common.monitor.Monitor"
 VEC_ENV = "stable_baselines3.common.vec_env.base_vec_env.VecEnv"
+VEC_WRAPPER = "stable_baselines3.common.vec_env.base_vec_env.VecEnvWrapper"
+DUMMY_VEC_ENV = "stable_baselines3.common.vec_env.dummy_vec_env.DummyVecEnv"
+SUBPROC_VEC_ENV = "stable_baselines3.common.vec_env.subproc_vec_env.SubprocVecEnv"
+VEC_CHECK_NAN = "stable_baselines3.common.vec_env.vec_check_nan.VecCheckNan"
+VEC_FRAME_STACK = "stable_baselines3.common.vec_env.vec_frame_stack.VecFrameStack"
 VEC_MONITOR = "stable_baselines3.common.vec_env.vec_monitor.VecMonitor"
+VEC_NORMALIZE = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
+VEC_TRANSPOSE = "stable_baselines3.common.vec_env.vec_transpose.VecTransposeImage"
 _LIBRARIES = ("gymnasium", "stable_baselines3", "sb3_contrib", "farm")
 _PASSING_ON = (
     gym.Wrapper,
@@ -27,6 +34,14 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
 
 
+def vec_layers(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper of an SB3 VecEnv or a Gymnasium VectorEnv to what holds the environments."""
+    yield env
+    while is_a(env, VEC_WRAPPER) or isinstance(env, gym.vector.VectorWrapper):
+        env = env.venv if is_a(env, VEC_WRAPPER) else env.env
+        yield env
+
+
 def full_name(kind: type) -> str:
     """With its module, so that a user's class of the same name is not taken for a library's."""
     return f"{kind.__module__}.{kind.__qualname__}"
@@ -35,6 +50,15 @@ def full_name(kind: type) -> str:
 def is_a(thing: object, *names: str) -> bool:
     """`isinstance`, by the full names of classes."""
     return any(full_name(kind) in names for kind in type(thing).__mro__)
+
+
+def is_monitored(env: Any) -> bool:
+    """Whether an environment or a VecEnv has a Monitor or a VecMonitor."""
+    if not is_a(env, VEC_ENV):
+        return any(is_a(layer, MONITOR) for layer in layers(env))
+    from stable_baselines3.common.monitor import Monitor
+
+    return any(is_a(layer, VEC_MONITOR) for layer in vec_layers(env)) or bool(env.env_is_wrapped(Monitor)[0])
 
 
 def passes_rewards_on(wrapper: Any) -> bool:

@@ -100,13 +100,13 @@ def check_fit(
     parts = observations.parts if observations.kind == "Dict" else {"": observations}
     for key, scaling in statistics.scalings.items():
         part = parts.get(key)
-        if part and part.kind == "Box" and part.shape in _stacked_shapes(scaling.mean.shape, frame_stack):
+        # They may have been taken before frames were stacked, or after.
+        shapes = _stacked_shapes(scaling.mean.shape, frame_stack) + _stacked_shapes(scaling.mean.shape, 1)
+        if part and part.kind == "Box" and part.shape in shapes:
             continue
         held = ", ".join(f"{name} {each.mean.shape}".strip() for name, each in statistics.scalings.items())
         remedy = "Give the statistics that were saved with this model."
-        if part and frame_stack > 1 and part.shape == scaling.mean.shape:
-            remedy = "They were taken after frames were stacked, and farm normalises before it stacks."
-        elif part and scaling.mean.size and np.prod(part.shape) % scaling.mean.size == 0:
+        if part and scaling.mean.size and np.prod(part.shape) % scaling.mean.size == 0:
             remedy += " If it was trained on stacked frames, say how many with --frame-stack."
         stacked = f" in stacks of {frame_stack}" if frame_stack > 1 else ""
         raise BadInput(

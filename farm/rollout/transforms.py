@@ -71,7 +71,7 @@ class FrameStack(Transform):
 
 
 class ObservationPipeline:
-    """Holds what the policy sees of each slot: normalised, stacked and transposed, in the Zoo's order."""
+    """Holds what the policy sees of each slot: normalised and stacked in either order, and transposed."""
 
     def __init__(
         self, space: Space, slots: int, scalings: Mapping[str, Scaling], frames: int, wanted: Space | None
@@ -83,10 +83,15 @@ class ObservationPipeline:
         self._transforms: list[Transform] = []
         layouts = space.parts if space.is_keyed else {"": space}
         self._hold(layouts)
-        if scalings:
-            self.append(Normalize(self.spaces, scalings))
+        # The shape of the statistics shows whether VecNormalize lay inside VecFrameStack or outside.
+        stacked = {key: layout.stacked(frames).shape for key, layout in layouts.items() if frames > 1}
+        outside = {key: each for key, each in scalings.items() if each.mean.shape == stacked.get(key)}
+        if inside := {key: each for key, each in scalings.items() if key not in outside}:
+            self.append(Normalize(self.spaces, inside))
         if frames > 1:
             self.append(FrameStack(self.spaces, layouts, slots, frames))
+        if outside:
+            self.append(Normalize(self.spaces, outside))
 
     def append(self, transform: Transform) -> None:
         """Adds a step next to the policy. It takes parts of the present `spaces`."""
