@@ -122,7 +122,7 @@ class Check(PairedJob, frozen=True, kw_only=True):
             bar = f"no more than {number(self.tolerance)} worse than {self.specs[self.old].name}"
         else:
             bar = f"better than {self.specs[self.old].name}"
-        return f"{bar} in mean {self.score.key}"
+        return f"{bar} in {self.score.mean_name}"
 
     def _decide(self, run: RunFolder) -> Decision:
         score = self.score
@@ -250,9 +250,9 @@ def _answer(result: CheckResult) -> str:
         return f"Pass: {name} is {job.bar()}. {found}"
     if job.old is None:
         side = "above" if job.score.minimize else "below"
-        return f"Fail: {name} is {side} {number(job.at_least)} in mean {job.score.key}. {found}"
+        return f"Fail: {name} is {side} {number(job.at_least)} in {job.score.mean_name}. {found}"
     margin = f"more than {number(job.tolerance)} " if job.tolerance else ""
-    return f"Fail: {name} is {margin}worse than {result.results[1].label} in mean {job.score.key}. {found}"
+    return f"Fail: {name} is {margin}worse than {result.results[1].label} in {job.score.mean_name}. {found}"
 
 
 def _chart(result: CheckResult) -> Iterator[Block]:
@@ -260,7 +260,7 @@ def _chart(result: CheckResult) -> Iterator[Block]:
     if decision.ci is None:
         return
     key = job.score.key
-    axis = f"mean {key}" if job.old is None else f"difference in {key}, new less old"
+    axis = job.score.mean_name if job.old is None else f"difference in {key}, new less old"
     bar = job.at_least if job.old is None else -job.score.sign * (job.tolerance or 0.0)
     values = Values("", [decision.mean], [decision.ci[0]], [decision.ci[1]])
     note = "To pass, the whole interval must lie on the better side of the dashed line."

@@ -98,6 +98,8 @@ class Table:
     note: str = ""
     most_shown: int | None = None
     """The terminal cuts it at so many rows, and says where the rest is."""
+    decimals: int | None = None
+    """For all floats and intervals. By default each column gets what its intervals call for."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,7 +63,7 @@ def shown_columns(table: Table) -> list[ShownColumn]:
     columns = [[plain(row[index]) for row in table.rows] for index in range(len(table.columns))]
     shown = []
     for heading, cells, following in zip(table.columns, columns, [*columns[1:], []], strict=True):
-        decimals = _column_decimals(cells, following)
+        decimals = _column_decimals(cells, following) if table.decimals is None else table.decimals
         texts = [_cell_text(cell, decimals) for cell in cells]
         numeric = all(not isinstance(cell, str) or _NUMERAL.fullmatch(cell) for cell in cells)
         shown.append(ShownColumn(one_line(heading), texts, numeric))

@@ -49,6 +49,9 @@ class Contest:
         self.picked = candidates is not None
         self.candidates = list(candidates or ())
         """With `--pick`, every checkpoint on the episodes that chose among them."""
+        for result in shared:
+            if self.picked and len(shared) > 1 and result.origin:
+                result.label = result.origin.run
         self.score = shared[0].rows.score
         self.fresh = raced.fresh if raced else None
         self.played = [*self.candidates, *shared, *([self.fresh] if self.fresh else [])]

@@ -134,6 +134,16 @@ class Methods:
     def winner(self) -> str | None:
         return self.order[0] if self.pairs and not self.rivals else None
 
+    @property
+    def can_be_significant(self) -> bool:
+        """Whether the leader has enough runs to beat a rival, were all its runs ahead of all the rival's."""
+        chance = 1 - corrected_level(math.comb(len(self.order), 2))
+        for rival in self.rivals:
+            sides = zip(self.scores[self.order[0]], self.scores[rival], strict=True)
+            if 2 / math.prod(math.comb(len(a) + len(b), len(a)) for a, b in sides) <= chance:
+                return True
+        return False
+
     def run_count(self, method: str) -> int:
         return sum(map(len, self.scores[method]))
 

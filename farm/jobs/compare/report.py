@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ from farm.report.document import (
     describe,
 )
 from farm.report.numbers import count, estimate, interval_decimals, listed, number, percent
-from farm.stats.across_runs import Estimate
+from farm.stats.across_runs import Estimate, too_few_runs
 from farm.stats.ranking import Pair
 from farm.work import FileRef
 
@@ -122,6 +123,8 @@ def _standings(contest: Contest, alone: bool) -> Table:
         same.append(f"{modes[0]} actions")
     if any(result.failed for result in results):
         columns["failed"] = [result.failed for result in results]
+    if contest.picked:
+        columns["training steps"] = [result.training_steps for result in results]
     columns |= score_columns(results)
     if contest.raced:
         columns["behind by"] = ["", *(pair.gap.difference for pair in contest.leads)]
@@ -274,11 +277,11 @@ def _of_contest(contest: Contest) -> str:
         return f"{leader.label} is the pick of {field}. It {scoring(leader)} over {episodes}."
     if contest.winner:
         return f"{leader.label} is the best of {field}. It {scoring(leader)} over {episodes}{_lead(contest)}."
-    key = "" if contest.score.is_return else f" {contest.score.key}"
+    mean = "mean" if contest.score.is_return else contest.score.mean_name
     if contest.raced or not contest.leads[0].gap.difference:
-        lead = f"is the pick of {field}" + (key and f", by{key}")
+        lead = f"is the pick of {field}" + ("" if contest.score.is_return else f", by {mean}")
     else:
-        lead = f"has the {contest.score.best} mean{key} of {field}"
+        lead = f"has the {contest.score.best} {mean} of {field}"
     return f"{leader.label} {lead}: {estimate(leader.mean, *leader.ci)} over {episodes}. {_doubt(contest)}"
 
 
@@ -318,21 +321,29 @@ def _of_methods(methods: Methods) -> str:
     figure = estimate(iqm.value, *(iqm.ci or (None, None)))
     figure += " in scaled scores" if methods.scaled else ""
     figure += f" over {count(methods.run_count(best), 'training run')}"
-    statistic = _SPOKEN[_shown(methods)[0]] + ("" if methods.score.is_return else f" {methods.score.key}")
+    if _shown(methods) == ["mean"]:
+        statistic = methods.score.mean_name
+    else:
+        statistic = _SPOKEN["iqm"] + ("" if methods.score.is_return else f" {methods.score.key}")
     article = "an" if statistic.startswith("i") else "a"
     if len(methods.order) == 1:
         return f"On {where}, {best} has {article} {statistic} of {figure}."
     if methods.winner:
         return f"{best} is the best of {field}, with {article} {statistic} of {figure}."
     extreme = "highest" if methods.scaled else methods.score.best
+    rivals = listed(methods.rivals)
+    if methods.can_be_significant:
+        verdict = f"It is not significantly different from {rivals}"
+    else:
+        verdict = f"With so few runs, no lead over {rivals} could be significant"
     return (
-        f"{best} has the {extreme} {statistic} of {field}: {figure}. It is not significantly different from "
-        f"{listed(methods.rivals)}: to tell takes more training seeds, not more episodes."
+        f"{best} has the {extreme} {statistic} of {field}: {figure}. {verdict}: to tell takes more training "
+        "seeds, not more episodes."
     )
 
 
 def _method_sections(methods: Methods) -> list[Section]:
-    unit = "scaled score" if methods.scaled else f"mean {methods.score.key}"
+    unit = "scaled score" if methods.scaled else methods.score.mean_name
     blocks: list[Block] = [
         *_curves(methods),
         _aggregate_chart(methods, unit),
@@ -360,7 +371,7 @@ def _curves(methods: Methods) -> Iterator[Lines]:
                 )
             )
         name = f"Learning curves on {env}" if methods.scaled else "Learning curves"
-        yield Lines(name, lines, "training steps", f"mean {methods.score.key}", note)
+        yield Lines(name, lines, "training steps", methods.score.mean_name, note)
 
 
 def _shown(methods: Methods) -> list[str]:
@@ -405,7 +416,7 @@ def _aggregates(methods: Methods) -> Table:
     for name in shown:
         estimates = [figures[name] for figures in methods.aggregates.values()]
         short = name.replace("iqm", "IQM")
-        heading = short if methods.scaled or len(shown) > 1 else f"{short} {methods.score.key}"
+        heading = short if methods.scaled or len(shown) > 1 else methods.score.mean_name
         columns[heading] = [each.value for each in estimates]
         if _has_intervals(methods):
             heading = "95% CI" if len(shown) == 1 else f"{short} 95% CI"
@@ -418,19 +429,22 @@ def _aggregates(methods: Methods) -> Table:
         which = "the model that it saved as its best"
     else:
         which = "its last model, or its best where it has no other" if any(chosen) else "its last model"
-    note = f"Each training run counts once, by the mean {methods.score.key} of {which}."
+    note = f"Each training run counts once, by the {methods.score.mean_name} of {which}."
     if "iqm" in shown:
         note += " IQM is the interquartile mean."
     if methods.scaled:
         note += f" On each of {', '.join(methods.envs)}, the worst run is scaled to 0 and the best to 1."
-    return table_of("Methods", columns, note)
+    rate = not methods.scaled and methods.is_rate(methods.envs[0])
+    return replace(table_of("Methods", columns, note), decimals=3 if rate else None)
 
 
 def _method_pairs(methods: Methods) -> Table:
     rows = [[pair.a, pair.b, *_cells(pair.improvement), pair.significant] for pair in methods.pairs]
     columns = ["a", "b", "P(a beats b)" if methods.score.minimize else "P(a > b)", "95% CI", "significant"]
     note = "The probability that a training run of a does better than one of b, with ties counting half."
-    kept = [index for index in range(len(columns)) if index != 3 or _has_intervals(methods)]
+    few = any(map(too_few_runs, methods.scores.values()))
+    bounded = _has_intervals(methods) and (methods.bootstrapped or not few)
+    kept = [index for index in range(len(columns)) if index != 3 or bounded]
     return Table(
         "Probability of improvement",
         [columns[i] for i in kept],

@@ -76,7 +76,8 @@ def _shown_names(names: Sequence[str], models: Sequence[Model], found: Sequence[
     """A policy's own name is only as long as it must be. Among several training runs, each shows its run."""
     runs = grouped(found, lambda origin: origin.run)
     repeated = len(runs) > len({origin.method for origin in found}) or len(found) > len(runs) > 1
-    if not repeated or all(origin.method in name for name, origin in zip(names, found, strict=True)):
+    telling = all(origin.method in name for name, origin in zip(names, found, strict=True))
+    if not repeated or (telling and not any(model.label for model in models)):
         return names
     shown = [
         f"{origin.run}/{model.path.stem}" if len(runs[origin.run]) > 1 else origin.run

@@ -85,13 +85,13 @@ def coloured(results: Sequence[PolicyResult]) -> list[str]:
 def scoring(result: PolicyResult) -> str:
     """`scores 487.2 (...)`, or with another score than the return, `has a mean cost of 3.1 (...)`."""
     score, figure = result.rows.score, estimate(result.mean, *result.ci)
-    return f"scores {figure}" if score.is_return else f"has a mean {score.key} of {figure}"
+    return f"scores {figure}" if score.is_return else f"has a {score.mean_name} of {figure}"
 
 
 def score_columns(results: Sequence[PolicyResult]) -> dict[str, Sequence[Cell]]:
     score = results[0].rows.score
     return {
-        "mean" if score.is_return else f"mean {score.key}": [result.mean for result in results],
+        "mean" if score.is_return else score.mean_name: [result.mean for result in results],
         "95% CI": [Interval(*result.ci) for result in results],
     }
 
@@ -104,7 +104,7 @@ def metric_columns(results: Sequence[PolicyResult]) -> dict[str, Sequence[Cell]]
         columns["mean return"] = [Score().summarize(result.returns).mean for result in results]
     for key in dict.fromkeys(key for result in results for key in result.metrics):
         if not (score.is_metric and key == score.key):
-            columns[f"mean {key}"] = [r.metric_figures.get(key, {}).get("mean") for r in results]
+            columns[Score(key).mean_name] = [r.metric_figures.get(key, {}).get("mean") for r in results]
     return columns
 
 
@@ -163,7 +163,7 @@ def _answer(results: Sequence[PolicyResult]) -> str:
     over = f"over {count(best.summary.count, 'episode')} with {best.spec.mode} actions"
     if len(results) == 1:
         return f"{best.label} {scoring(best)} on {env}, {over}."
-    mean = f"{score.best} mean" if score.is_return else f"{score.best} mean {score.key}"
+    mean = f"{score.best} mean" if score.is_return else f"{score.best} {score.mean_name}"
     if (tied := sum(result.mean == best.mean for result in scored)) > 1:
         return f"{tied} of {amount} on {env} share the {mean}, {number(best.mean)}."
     return f"Of {amount} on {env}, {best.label} has the {mean}: {estimate(best.mean, *best.ci)} {over}."
@@ -339,6 +339,7 @@ def _metrics(results: Sequence[PolicyResult], several: bool) -> Table:
         [result.label, key, f["episodes"], f["mean"], Interval(*f["ci"]), f["sum"]]
         for result in results
         for key, f in result.metric_figures.items()
+        if not (several and key == result.rows.score.key)
     ]
     return _by_policy("Metrics", ["metric", "episodes", "mean", "95% CI", "sum"], rows, several)
 
@@ -421,7 +422,7 @@ def _running_mean(result: PolicyResult) -> Lines:
         "The mean as episodes are added",
         [line],
         "episodes",
-        f"mean {result.rows.score.key}",
+        result.rows.score.mean_name,
         "The band is the 95% CI.",
     )
 
@@ -432,7 +433,7 @@ def checkpoints_chart(name: str, series: Sequence[Checkpoints]) -> Lines:
         found = _intervals("", [result.summary for result in each.results])
         lines.append(Line(each.origin.run, each.steps, found.values, found.low, found.high))
     note = "Bands are 95% CIs over episodes. They do not show how training would vary with its seed."
-    return Lines(name, lines, "training steps", f"mean {series[0].results[0].rows.score.key}", note)
+    return Lines(name, lines, "training steps", series[0].results[0].rows.score.mean_name, note)
 
 
 def _by_chart(
@@ -455,7 +456,7 @@ def _by_chart(
 
 
 def _mean_axis(results: Sequence[PolicyResult]) -> str:
-    return f"mean {results[0].rows.score.key}, with its 95% CI"
+    return f"{results[0].rows.score.mean_name}, with its 95% CI"
 
 
 def _intervals(label: str, summaries: Sequence[Summary | None]) -> Values:

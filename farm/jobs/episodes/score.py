@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 import numpy as np
 
-from farm.envs.outcomes import FAILED, SUMMED
+from farm.envs.outcomes import FAILED, SUCCESS, SUMMED
 from farm.errors import did_you_mean
 from farm.rollout.settings import OWN_SCORES, Settings
 from farm.rollout.spec import RolloutSpec
@@ -36,6 +36,11 @@ class Score(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_metric(self) -> bool:
         return self.key not in OWN_SCORES
+
+    @property
+    def mean_name(self) -> str:
+        """What to call its mean."""
+        return "success rate" if self.key in (SUCCESS, "success") else f"mean {self.key}"
 
     @property
     def sign(self) -> int:

@@ -59,7 +59,7 @@ def test_each_runs_best_checkpoint_is_scored_on_fresh_seeds(compare, tree):
     expected = np.mean([plain_infos(lever, fresh, "is_success") for lever in (6, 7)])
     assert (ours["method"], ours["mean"]["value"]) == ("Ours", pytest.approx(expected))
     assert ours["mean"]["ci"][0] < expected < ours["mean"]["ci"][1] <= 1
-    assert block(result, Table, "Methods").columns == ["method", "runs", "mean is_success", "95% CI"]
+    assert block(result, Table, "Methods").columns == ["method", "runs", "success rate", "95% CI"]
     assert found["pairs"][0]["widest_gaps"][0]["episode"] >= HELD_OUT
 
     rates = np.array([[plain_infos(n, chose, "is_success").mean() for n in run] for run in LEVERS["a2c"]])

@@ -32,7 +32,7 @@ def test_a_success_rate_ranks_and_is_right_at_both_ends(compare):
         1,
         0,
     )
-    assert "has a mean is_success of 1.000" in terminal(result)
+    assert "has a success rate of 1.000" in terminal(result)
 
 
 @pytest.mark.parametrize("race", [False, True])
@@ -96,7 +96,7 @@ def test_labels_name_policies_and_may_stand_for_them(compare):
 
 def test_metrics_reach_the_terminal_however_many_policies(compare):
     result = compare(*agents(*range(8)), "random", env=REACH, metrics=["is_success"], episodes=8)
-    assert "mean is_success" in terminal(result)
+    assert "success rate" in terminal(result)
 
 
 def test_a_continuous_value_is_binned_and_a_long_table_is_cut(evaluate):
