@@ -45,10 +45,10 @@ def interval(low: float | None, high: float | None, decimals: int | None = None)
 
 
 def estimate(value: float | None, low: float | None, high: float | None) -> str:
-    """`487.2 (95% interval 485.1 to 489.3)`"""
+    """`487.2 (95% CI 485.1 to 489.3)`"""
     ends = interval(low, high)
     text = number(value, interval_decimals(low, high))
-    return text if ends == MISSING else f"{text} (95% interval {ends})"
+    return text if ends == MISSING else f"{text} (95% CI {ends})"
 
 
 def percent(share: float | None) -> str:

@@ -64,9 +64,7 @@ def _summary(found: Sequence[tuple[str, Counts]]) -> Table:
         mean, low, high = _mean(counts)
         spread = [counts.moments().std, *map(counts.quantile, (0, 0.5, 1))]
         rows.append([expression, counts.rolls, mean, Interval(low, high), *spread])
-    return Table(
-        "Totals", ["expression", "rolls", "mean", "95% interval", "std", "min", "median", "max"], rows
-    )
+    return Table("Totals", ["expression", "rolls", "mean", "95% CI", "std", "min", "median", "max"], rows)
 
 
 def _means(found: Sequence[tuple[str, Counts]]) -> list[Intervals]:
@@ -86,9 +84,7 @@ def _histogram(found: Sequence[tuple[str, Counts]]) -> Histogram:
         lows, highs = share_intervals(heights, counts.rolls)
         series.append(Bins(expression, edges, heights, lows * counts.rolls, highs * counts.rolls))
         widest = max(widest, np.abs(np.array([lows, highs]) - heights / counts.rolls).max())
-    note = (
-        f"Each share's 95% interval lies within {numbers.number(float(f'{100 * widest:.2g}'))} points of it."
-    )
+    note = f"Each share's 95% CI lies within {numbers.number(float(f'{100 * widest:.2g}'))} points of it."
     return Histogram("Distribution", series, "total", note)
 
 
@@ -101,4 +97,4 @@ def _chances(expression: str, counts: Counts) -> Table:
         [total, times, 100 * times / rolls, Interval(low, high), Share(tail)]
         for total, times, low, high, tail in zip(*columns, strict=True)
     ]
-    return Table(expression, ["total", "count", "percent", "95% interval", "this or more"], rows)
+    return Table(expression, ["total", "count", "percent", "95% CI", "this or more"], rows)

@@ -119,6 +119,6 @@ def _fairness(result: ModerationResult) -> list[Block]:
     charted = list(ratios)[:_MOST_CHARTED]
     values = Values("ratio", *np.array([(ratios[name][0].ratio, *ratios[name][1]) for name in charted]).T)
     return [
-        Table("Fairness", ["language", "BAN rate", "ratio", "95% interval", "flag"], rows, note),
+        Table("Fairness", ["language", "BAN rate", "ratio", "95% CI", "flag"], rows, note),
         Intervals("BAN ratios", charted, [values], "BAN rate over the overall one", reference=FLAGGED_ABOVE),
     ]

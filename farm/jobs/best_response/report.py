@@ -81,7 +81,7 @@ def _table(result: BestResponseResult, several: bool) -> Table:
             figures = [float(gain.before.mean()), float(gain.after.mean()), gain.per_step.difference]
             figures.append(Interval(*(gain.per_step.ci or (None, None))))
         rows.append([case.rollout.name, _who(tested), case.tag, *figures][not several :])
-    columns = ["rollout", "learner", "checkpoint", "before", "after", "improvement", "95% interval"]
+    columns = ["rollout", "learner", "checkpoint", "before", "after", "improvement", "95% CI"]
     note = f"Mean reward for one agent and step on held-out games, after {count(result.episodes, 'update')}."
     return Table("Improvement", columns[not several :], rows, note)
 

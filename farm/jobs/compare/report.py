@@ -296,7 +296,7 @@ def _lead(contest: Contest) -> str:
 def _doubt(contest: Contest) -> str:
     nearest, others = contest.rivals[0], len(contest.rivals) - 1
     more = f" or {count(others, 'other')}" if others else ""
-    doubt = f"There is no winner: it cannot be told from {contest.label(nearest.b)}{more}"
+    doubt = f"There is no winner: it is not significantly different from {contest.label(nearest.b)}{more}"
     if all(pair.gap.ci for pair in contest.rivals):
         most = max(-pair.gap.ci[0] for pair in contest.rivals if pair.gap.ci)
         doubt += f", which may be up to {number(float(f'{most:.2g}'))} better" if most > 0 else ""

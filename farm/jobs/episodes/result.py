@@ -375,7 +375,7 @@ def _warning_about_score(name: str, summary: Summary, info: EnvInfo) -> str | No
     lead = summary.mean - baseline.mean()
     if lead > margin:
         return None
-    verdict = "is worse than" if lead < -margin else "cannot be told from"
+    verdict = "is worse than" if lead < -margin else "is not significantly different from"
     return (
         f"The score of {name} {verdict} that of random actions (about {number(baseline.mean())} over "
         f"{len(baseline)} episodes). Check that it is trained, and that the environment, wrappers and "

@@ -95,7 +95,7 @@ def _front(result: EvolutionResult) -> Iterator[Block]:
 def _table(name: str, result: EvolutionResult, members: Sequence[Member], note: str = "") -> Table:
     columns = ["member"]
     for score in result.search.objectives.names:
-        columns += [score, "95% interval"] if result.held_out else [score]
+        columns += [score, "95% CI"] if result.held_out else [score]
     return Table(name, columns, [[str(member.id), *_cells(member)] for member in members], note)
 
 
@@ -144,7 +144,7 @@ def _final_front(result: EvolutionResult) -> Iterator[Chart]:
     for across, up in _pairs(result.search.objectives) if len(scores) > 1 else ():
         x_error, y_error = (_half_widths(result, names[column]) for column in (across, up))
         points = Points("front", scores[:, across], scores[:, up], x_error, y_error)
-        note = "Bars are 95% intervals on held-out seeds." if result.held_out else ""
+        note = "Bars are 95% CIs on held-out seeds." if result.held_out else ""
         yield Scatter(
             f"The front: {names[up]} against {names[across]}", [points], names[across], names[up], note=note
         )

@@ -34,7 +34,7 @@ def test_it_says_when_it_cannot_tell_and_how_many_episodes_would(compare):
     result = compare(*agents(0, 1), env=BANDIT, env_args={"step": 0.0, "noise": 1.0}, episodes=200)
     [pair] = result.to_json()["pairs"]
     assert (result.winner, pair["significant"]) == (None, False)
-    assert "cannot be told from" in result.document().answer
+    assert "is not significantly different from" in result.document().answer
     assert f"About {pair['episodes_needed']:,} episodes" in result.document().answer
 
 

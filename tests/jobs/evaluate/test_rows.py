@@ -114,7 +114,7 @@ def test_a_score_no_better_than_random_gets_a_note(evaluate):
             text for text in evaluate(policy, "Acrobot-v1", episodes=16).warnings if "random actions" in text
         ]
 
-    assert "cannot be told from" in notes(ZERO)[0]
+    assert "is not significantly different from" in notes(ZERO)[0]
     assert notes(DEMO_POLICY) == []
 
 
