@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from farm.cli.repeats import require_unique_keys
 from farm.cli.values import FILE, SETTING, PathValue
 from farm.errors import BadInput, did_you_mean
 
@@ -80,6 +81,8 @@ def _as_flag_value(param: click.Parameter, value: Any, path: Path) -> Any:
     if param.type is SETTING and isinstance(value, Mapping):
         return [(str(key), each) for key, each in value.items()]
     values = value if several and isinstance(value, list) else [value]
+    if param.type is SETTING:
+        require_unique_keys(values, f"{path}: {param.opts[0].lstrip('-')}")
     if isinstance(param.type, PathValue):
         values = [param.type.rebased(each, path.parent) for each in values]
     return values if several else values[0]

@@ -60,6 +60,14 @@ class _Commands(click.Group):
         command.short_help = command.help.splitlines()[0]
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        from farm.cli.repeats import check_repeats
+
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            check_repeats(command, arguments)
+        return name, command, arguments
+
 
 @click.group("farm", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="episode-farm")
