@@ -17,7 +17,7 @@ from typing import IO, Any
 from farm.errors import BadInput, FarmError
 from farm.inputs.references import resolve_reference
 from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS, Janitor, run_then_exit
-from farm.process.python import ONE_THREAD, describe_exit, python_command, search_path
+from farm.process.python import HASH_SEED, ONE_THREAD, describe_exit, python_command, search_path
 
 _WAIT_SECONDS = 0.1
 
@@ -72,7 +72,11 @@ class Helper:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         janitor = self._cleanup.enter_context(contextlib.closing(Janitor()))
-        own = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", **janitor.environment("helper")}
+        own = {
+            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+            "PYTHONHASHSEED": HASH_SEED,
+            **janitor.environment("helper"),
+        }
         self._process = subprocess.Popen(
             python_command("farm.helper", "serve"),
             stdin=subprocess.PIPE,

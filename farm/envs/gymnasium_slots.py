@@ -1,5 +1,6 @@
 """Many Gymnasium environments, stepped in one tight loop."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 
 from farm.envs.factory import make_env
 from farm.envs.instance import Instance
+from farm.envs.instance_budget import InstanceBudget
 from farm.envs.slots import NO_MASKS, Slots
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
+from farm.process.resources import held_memory
 from farm.spaces import Observations, Space
 from farm.work import unwatched_pulse
 
@@ -22,6 +25,8 @@ _PICTURE_MODES = ("rgb_array", "pixel")
 
 class GymnasiumSlots(Slots):
     """Makes each instance when its slot is first used, and again after it has raised."""
+
+    budget: InstanceBudget | None = None
 
     def __init__(
         self, first: Instance, spec: EnvSpec, factory: Path | None, count: int, timeout: float | None
@@ -35,6 +40,7 @@ class GymnasiumSlots(Slots):
         self.restarted = []
         self._make = lambda: Instance(spec, factory, timeout)
         self._fresh = spec.fresh
+        self._build_seconds = self._step_seconds = 0.0
         self._scored = first.score is not None
         self._spare: Instance | None = first
         self._instances: list[Any] = [None] * count
@@ -43,6 +49,18 @@ class GymnasiumSlots(Slots):
         self._observations = _buffer(self.observation_space, count)
         self._store = _writer(self._observations)
         self.watch(unwatched_pulse(), [-1] * count)
+
+    def begin_batch(self) -> int:
+        if not self.budget:
+            return self.count
+        self._build_seconds = self._step_seconds = 0.0
+        self.budget.begin_batch()
+        return self.budget.count
+
+    def end_batch(self) -> None:
+        if self.budget:
+            made = sum(instance is not None for instance in self._instances)
+            self.budget.end_batch(made, self._build_seconds, self._step_seconds)
 
     def watch(self, pulse: Any, units: list[int]) -> None:
         self._pulse, self._units = pulse, units
@@ -70,6 +88,7 @@ class GymnasiumSlots(Slots):
         pulse, units, listed = self._pulse, self._units, slots.tolist()
         rewards = [0.0] * len(listed)
         terminated, truncated = np.zeros(len(listed), bool), np.zeros(len(listed), bool)
+        began = time.perf_counter()
         for row, slot, action in zip(range(len(listed)), listed, actions, strict=True):
             pulse[0] += 1
             pulse[1] = units[slot]
@@ -82,6 +101,7 @@ class GymnasiumSlots(Slots):
             except Exception as error:
                 self._fail(slot, error)
         pulse[1] = -1
+        self._step_seconds += time.perf_counter() - began
         if self._scored:
             self._find_restarts(listed)
         return _first(self._observations, len(listed)), np.array(rewards), terminated, truncated
@@ -115,8 +135,20 @@ class GymnasiumSlots(Slots):
         if self._fresh and self._instances[slot]:
             self._drop(slot)
         if self._instances[slot] is None:
-            self._instances[slot], self._spare = self._spare or self._make(), None
+            self._instances[slot] = self._spare or self._make_measured(slot)
+            self._spare = None
         return self._instances[slot]
+
+    def _make_measured(self, slot: int) -> Instance:
+        is_second = slot == 1 and not (self.instance_cost or self.budget)
+        held = held_memory() if is_second else 0
+        began = time.perf_counter()
+        instance = self._make()
+        seconds = time.perf_counter() - began
+        self._build_seconds += seconds
+        if is_second:
+            self.instance_cost = seconds, max(0, held_memory() - held)
+        return instance
 
     def _find_restarts(self, slots: list[int]) -> None:
         self.restarted = []
@@ -197,11 +229,17 @@ def is_array_env(env: Any) -> bool:
     return hasattr(env, "num_slots")
 
 
-def open_slots(spec: EnvSpec, factory: Path | None, count: int, timeout: float | None = None) -> Slots:
+def open_slots(
+    spec: EnvSpec,
+    factory: Path | None,
+    count: int,
+    timeout: float | None = None,
+    first: Instance | None = None,
+) -> Slots:
     """Gymnasium environments in `count` slots, or the user's array environment with as many as it has."""
-    first = Instance(spec, factory, timeout)
+    first = first or Instance(spec, factory, timeout)
     if is_array_env(first.env):
-        return Slots(first.env)
+        return Slots(first.env, first.close)
     return GymnasiumSlots(first, spec, factory, count, timeout)
 
 

@@ -1,23 +1,32 @@
-"""What making an environment shows. This runs in the helper process."""
+"""What making an environment shows, and playing it with random actions. This runs in the helper process."""
 
+import contextlib
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from msgspec.structs import replace
 
 from farm.envs.backends.classic import implements
-from farm.envs.gymnasium_slots import is_array_env
+from farm.envs.determinism import SEEDS, find_flaw, moves_on_reset, random_baseline, random_scripts
+from farm.envs.gymnasium_slots import is_array_env, open_slots
 from farm.envs.instance import Instance
 from farm.envs.layers import MONITOR, full_name, layers, may_outlast_time_limit, time_limit_of
 from farm.envs.mixture import members_of
 from farm.envs.multi_agent import RandomPlay
 from farm.envs.scoring import uncounted_wrappers
+from farm.envs.slots import Slots
 from farm.envs.spec import EnvInfo, EnvSpec
+from farm.errors import BadInput
+from farm.helper import Helper
+from farm.inputs.recording import Recording
 from farm.inputs.references import is_reference
-from farm.inputs.user_code import imported_modules, own_code
+from farm.inputs.user_code import imported_code
+from farm.process.resources import held_memory, usable_memory
 from farm.spaces import Space
 
 _STOCK = ("gymnasium", "ale_py")
@@ -26,10 +35,23 @@ _ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing)
 _SIMULATORS = ("Box2D", "mujoco", "ale_py", "nle")
 _TRANSPARENT = (*map(full_name, (*_ADDED_BY_MAKE, gym.wrappers.PassiveEnvChecker)), MONITOR)
 _NOT_PHYSICS = ("spec", "render_mode", "_np_random", "_np_random_seed")
+_SLOWEST_PAIR_SECONDS = 10.0
+_MANY_STEPS = 1000
+"""An episode that was stopped sooner, for being slow, says nothing of whether episodes end."""
+_unchecked: list[tuple[Instance, Recording]] = []
+"""What `inspect_env` keeps for `check_env`, since a constructor may be slow."""
 
 
-def inspect_env(spec: EnvSpec) -> EnvInfo:
-    instance = Instance(spec, spec.local_factory)
+def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
+    """With `keep`, the next call is to be `check_env` or `drop_instance`."""
+    recording = Recording()
+    for argument in spec.arguments.values():
+        recording.add(argument)  # Native code may be what opens it.
+    held = held_memory()
+    began = time.perf_counter()
+    with recording.active():
+        instance = Instance(spec, spec.local_factory)
+    build_seconds = time.perf_counter() - began
     env = instance.env
     stacks = [list(layers(member)) for member in members_of(env)]
     stack = [layer for each in stacks for layer in each]
@@ -44,7 +66,7 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
     needed = {*homes, *map(_top_level, named), *_simulators_of(stack)} - {"farm", "__main__", "builtins"}
     stock = homes[-1] in _STOCK and {*homes, *needed} <= {*_TRUSTED, *_SIMULATORS}
     stock = stock and not (spec.factory or is_reference(spec.id))
-    code = {} if stock else own_code(imported_modules())
+    code = {} if stock else imported_code()
     own = {Path(path).parts[0].removesuffix(".py") for path in code}
     modules = sorted(name for name in needed - own if name in sys.modules)
     registered = gym.registry.get(spec.id)
@@ -66,9 +88,77 @@ def inspect_env(spec: EnvSpec) -> EnvInfo:
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
         modules=modules,
         code=code,
+        data={} if stock else recording.data(filter(None, [spec.local_factory])),
+        learning_wrapper=next((type(layer).__name__ for layer in stack if _is_learning(layer)), ""),
+        # These include its imports, until `check_env` has made a second one.
+        build_seconds=round(build_seconds, 3),
+        instance_bytes=max(0, held_memory() - held),
     )
-    instance.close()
+    _unchecked.append((instance, recording))
+    if not keep:
+        drop_instance()
     return info
+
+
+def drop_instance() -> None:
+    _unchecked.pop()[0].close()
+
+
+def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
+    """The info, with what episodes of random actions show."""
+    instance, recording = _unchecked.pop()
+
+    def opener(env: EnvSpec, count: int) -> Slots:
+        return open_slots(env, spec.local_factory, count)
+
+    is_light = info.build_seconds < _SLOWEST_PAIR_SECONDS and 4 * info.instance_bytes < usable_memory()
+    slots = open_slots(
+        spec, spec.local_factory, 2 if is_light and not spec.seed_globals else 1, first=instance
+    )
+    with recording.active(), contextlib.closing(slots):
+        first = random_scripts(slots, max_steps)
+        episodes, returns = random_baseline(slots, max_steps)
+        flaw = find_flaw(opener, spec, slots, first)
+        if flaw == "one per process" and _excludes_other_processes(spec):
+            flaw = "one per machine"
+        repeats_start = spec.fresh and not info.stock and moves_on_reset(opener, spec, first[0].script)
+    info = replace(
+        info,
+        flaw=flaw,
+        checked=True,
+        random_returns=returns,
+        endless=not any(episode.over or episode.steps < _MANY_STEPS for episode in episodes),
+        info_keys=sorted(set().union(*(episode.info_keys for episode in episodes))),
+        fresh_repeats_start=repeats_start,
+    )
+    if cost := slots.instance_cost:
+        info = replace(info, build_seconds=round(cost[0], 3), instance_bytes=cost[1])
+    if info.stock:
+        return info
+    return replace(info, code=imported_code(), data=recording.data(filter(None, [spec.local_factory])))
+
+
+def start_episode(spec: EnvSpec) -> None:
+    with contextlib.closing(Instance(spec, spec.local_factory)) as instance:
+        instance.reset(SEEDS[0])
+
+
+def _excludes_other_processes(spec: EnvSpec) -> bool:
+    with contextlib.closing(Instance(spec, spec.local_factory)) as instance, Helper() as other:
+        instance.reset(SEEDS[0])
+        try:
+            other.call(f"{__name__}:start_episode", spec, timeout=2 * _SLOWEST_PAIR_SECONDS)
+        except (BadInput, RuntimeError):
+            return True
+    return False
+
+
+def _is_learning(layer: Any) -> bool:
+    """As Gymnasium's NormalizeObservation is, and its copies in other libraries."""
+    statistics = vars(layer).get("obs_rms")
+    if statistics is None:
+        return False
+    return bool(getattr(layer, "update_running_mean", True) or getattr(statistics, "count", 1) < 1)
 
 
 def _top_level(reference: str) -> str:

@@ -1,6 +1,6 @@
 """What the episode loop asks of an environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,8 +46,12 @@ NO_MASKS = (
 class Slots:
     """The plain case, over any `ArrayEnv`. Gymnasium's subclass also blames failures on single slots."""
 
-    def __init__(self, env: ArrayEnv) -> None:
+    instance_cost: tuple[float, int] | None = None
+    """The seconds and bytes that a second instance of the environment took, if one was made."""
+
+    def __init__(self, env: ArrayEnv, close: Callable[[], None] = lambda: None) -> None:
         self.env = env
+        self._close = close
         self.count = env.num_slots
         self.observation_space = env.observation_space
         self.action_space = env.action_space
@@ -57,6 +61,13 @@ class Slots:
         """Slots whose episode the last call broke. The loop clears it."""
         self.restarted: list[int] = []
         """Slots that lost a life in the last step, which a policy takes for a new episode."""
+
+    def begin_batch(self) -> int:
+        """How many of the slots this batch may use."""
+        return self.count
+
+    def end_batch(self) -> None:
+        pass
 
     def watch(self, pulse: Any, units: list[int]) -> None:
         """`units` is kept up to date with each slot's episode, for blaming a crash or a hang."""
@@ -88,5 +99,4 @@ class Slots:
         raise NotImplementedError
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
-            self.env.close()
+        self._close()

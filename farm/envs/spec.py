@@ -16,7 +16,20 @@ DEFAULT_MAX_STEPS = 100_000
 MASK = "action_mask"
 """Where PettingZoo keeps an agent's legal moves, in its observation or its info."""
 
-Flaw = Literal["global generators", "carries state", "both", "ignores seed"]
+Flaw = Literal[
+    "global generators",
+    "shared world",
+    "one per process",
+    "one per machine",
+    "carries state",
+    "data cursor",
+    "process state",
+    "both",
+    "depends on history",
+    "unlike instances",
+    "ignores seed",
+]
+"""`farm.rollout.remedies` has the cause and the remedy of each."""
 
 
 class EnvSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -98,16 +111,25 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     code: dict[str, FileRef] = {}
     """The user's own modules, by path relative to their import root."""
 
+    data: dict[str, FileRef] = {}
+    """The user's files that it read. See `Recording.data`."""
+    learning_wrapper: str = ""
+    """One whose statistics are still changing, or have never been set."""
+
     checked: bool = False
-    """False if the random episodes crashed or hung, so that nothing below is known."""
+    """False if the random episodes crashed, hung or were not played, so that nothing below is known."""
     flaw: Flaw | None = None
-    """Why the same seed and actions gave different episodes."""
+    """Why the same seed and actions gave different episodes, unless the spec has the remedy."""
     random_returns: list[float] = []
     """Of those that ended."""
     endless: bool = False
     """None of them ended by itself."""
     info_keys: list[str] = []
+    fresh_repeats_start: bool = False
+    """It is made anew for each episode, though a reset would have moved it on."""
     build_seconds: float = 0.0
+    instance_bytes: int = 0
+    """What one more instance costs."""
 
     @property
     def reproducible(self) -> bool:

@@ -1,11 +1,13 @@
 """Which imported modules are the user's own, and so must travel to other hosts."""
 
 import hashlib
+import importlib.machinery
 import os
+import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from farm.inputs.references import import_module
 from farm.work import FileRef
 
 MOST_SHIPPED_FILES = 20_000
+_LATE_IMPORT = re.compile(rb"^[ \t]+(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 
 
 def own_code(modules: Iterable[str]) -> dict[str, FileRef]:
@@ -33,7 +36,33 @@ def import_own_code(modules: Iterable[str]) -> dict[str, FileRef]:
     """Imports these, and gives the user's code among them and all that they import."""
     for name in modules:
         import_module(name)
-    return own_code(imported_modules())
+    return imported_code()
+
+
+def imported_code() -> dict[str, FileRef]:
+    """All the user's code that this process has imported, or that may be imported by that."""
+    code = own_code(imported_modules())
+    return code | late_imports(code)
+
+
+def late_imports(code: Mapping[str, FileRef]) -> dict[str, FileRef]:
+    """The user's other modules that this code imports inside functions, perhaps only on a rare path."""
+    found: dict[str, FileRef] = {}
+    seen = {path.partition("/")[0].removesuffix(".py") for path in code} | {"farm", "__main__"}
+    unread = list(code.values())
+    while unread:
+        names = {name.decode() for name in _LATE_IMPORT.findall(Path(unread.pop().path).read_bytes())}
+        for name in sorted(names - seen - sys.stdlib_module_names):
+            seen.add(name)
+            spec = importlib.machinery.PathFinder.find_spec(name)
+            if spec and spec.origin and not is_installed(origin := Path(spec.origin).absolute()):
+                place = origin.parent if spec.submodule_search_locations else origin
+                files = {
+                    path.relative_to(place.parent).as_posix(): FileRef.of(path) for path in _sources(place)
+                }
+                found |= files
+                unread += files.values()
+    return found
 
 
 def imported_modules() -> set[str]:
@@ -64,10 +93,10 @@ def _places(name: str) -> list[Path]:
     attributes = getattr(sys.modules.get(name), "__dict__", {})
     places = list(attributes.get("__path__") or []) or [attributes.get("__file__")]
     paths = [Path(place).absolute() for place in places if isinstance(place, str)]
-    return [path for path in paths if path.stem == name and path.exists() and not _is_installed(path)]
+    return [path for path in paths if path.stem == name and path.exists() and not is_installed(path)]
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     in_library = any(path.is_relative_to(folder) for folder in libraries)
     return in_library or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)

@@ -21,6 +21,7 @@ from farm.cluster.events import (
 from farm.cluster.host.devices import describe_differences
 from farm.helper import Helper
 from farm.report.progress import Display, Progress
+from farm.rollout.verifier import Verifier
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
 from farm.work import Columns, Rows, Task, slice_columns
@@ -41,8 +42,17 @@ class Request:
 
 
 class Engine:
-    def __init__(self, run: RunFolder, collector: Collector, helper: Helper, display: Display, began: float):
+    def __init__(
+        self,
+        run: RunFolder,
+        collector: Collector,
+        helper: Helper,
+        display: Display,
+        began: float,
+        verifier: Verifier,
+    ):
         self.run = run
+        self.verifier = verifier
         self.helper = helper
         self.progress = Progress()
         """Counts requested units, unless the job calls its `set`."""
@@ -95,6 +105,17 @@ class Engine:
 
     def warn(self, text: str) -> None:
         self._display.warn(text)
+
+    def say(self, text: str) -> None:
+        self._display.say(text)
+
+    @property
+    def verified(self) -> dict[str, int]:
+        return self._activity.verified
+
+    @property
+    def has_remote_hosts(self) -> bool:
+        return not self._collector.options.local_only
 
     def commit(self) -> None:
         """Make rows and notes durable now. It also happens by itself, a few times a second."""
@@ -152,7 +173,7 @@ class Engine:
         elif isinstance(event, CanarySet):
             self._adopt(event.canary)
         elif isinstance(event, CanaryDiffers):
-            self._caution(
+            self.caution(
                 f"{event.host} got other results than the first host on the same work: {event.difference}. "
                 "Its rows are used; --strict turns such a host away."
             )
@@ -163,7 +184,7 @@ class Engine:
         earlier = self._earlier_kinds
         if earlier and canary.host not in earlier and canary.kind not in earlier.values():
             name, kind = next(iter(earlier.items()))
-            self._caution(
+            self.caution(
                 f"{canary.host} is unlike {name}, which made the earlier rows "
                 f"({', '.join(describe_differences(kind, canary.kind))}), so its rows may differ slightly."
             )
@@ -181,11 +202,12 @@ class Engine:
                 for key in kind | kinds[name]
                 if kinds[name].get(key) != kind.get(key)
             ]
-            self._caution(
+            self.caution(
                 f"{name} changed during the run ({', '.join(changes)}), so its rows may differ slightly."
             )
 
-    def _caution(self, text: str) -> None:
+    def caution(self, text: str) -> None:
+        """A warning that the result keeps."""
         self._activity.caution(text)
         self._display.warn(text)
 

@@ -146,3 +146,11 @@ def load_job(run: RunFolder) -> Job:
 def roots_of(code: dict[str, FileRef]) -> list[Path]:
     """The folders that these files' relative paths start from."""
     return sorted({Path(file.path.removesuffix(relative)) for relative, file in code.items()})
+
+
+class Replanned(Exception):
+    """Raised by `drive` to go on as another job, once it has dropped the rows that no longer hold."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__("it was planned anew")
+        self.job = job

@@ -15,9 +15,10 @@ from farm.errors import BadInput, FarmError
 from farm.helper import Helper
 from farm.inputs.versions import installed_versions
 from farm.jobs.engine import Engine
-from farm.jobs.job import Job, Result
+from farm.jobs.job import Job, Replanned, Result
 from farm.report.progress import Display
 from farm.rollout.planner import Planner
+from farm.rollout.verifier import Verifier
 from farm.store.folder import Manifest, RunFolder
 
 
@@ -26,6 +27,7 @@ class Session:
         # A module may touch the GPU as it is imported, but what the helper computes stays on the CPU.
         self.helper = Helper(first_gpu_environment(options.local) | {"FARM_DEVICE": "cpu"})
         self.planner = Planner(self.helper)
+        self.verifier = Verifier(first_gpu_environment(options.local))
         self.display = display
         self.began = time.monotonic()
         """When the present request was made, which is where its clock starts."""
@@ -40,6 +42,7 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.helper.close()
+        self.verifier.close()
         self.collector.close()
 
     def start(self, job: Job, out: Path | None, command: Sequence[str] = ()) -> Result:
@@ -70,6 +73,16 @@ class Session:
         return self._drive(job, run)
 
     def _drive(self, job: Job, run: RunFolder) -> Result:
+        while True:
+            try:
+                return self._drive_once(job, run)
+            except Replanned as change:
+                job = change.job
+                run.manifest.job = msgspec.to_builtins(job)
+                run.save_manifest()
+                self.began = time.monotonic()
+
+    def _drive_once(self, job: Job, run: RunFolder) -> Result:
         self.folder = run.path
         # The helper may hold torch, or modules that the user edits before the next run.
         self.helper.close()
@@ -77,7 +90,7 @@ class Session:
         self.display.plan([*plan.facts, ("Workers", self.options.describe()), ("Run", str(run.path))])
         for warning in plan.warnings:
             self.display.warn(warning)
-        engine = Engine(run, self.collector, self.helper, self.display, self.began)
+        engine = Engine(run, self.collector, self.helper, self.display, self.began, self.verifier)
         try:
             job.drive(engine)
         except BaseException as error:

@@ -7,6 +7,8 @@ import sys
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 ONE_THREAD = dict.fromkeys(_THREAD_COUNTS, "1")
+HASH_SEED = "0"
+"""Of workers and helpers, so that code which iterates over a set of strings gives the same rows in all."""
 
 
 def python_command(module: str, function: str) -> list[str]:

@@ -96,13 +96,18 @@ def spare_memory() -> int:
     """
     if _allowance is None:
         return usable_memory()
+    return max(0, min(_allowance - held_memory(), usable_memory()))
+
+
+def held_memory() -> int:
+    """The bytes that this process and its children hold."""
     import psutil
 
     held = 0
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             held += process.memory_info().rss
-    return max(0, min(_allowance - held, usable_memory()))
+    return held
 
 
 def set_memory_allowance(allowance: int) -> None:

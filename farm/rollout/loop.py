@@ -91,7 +91,7 @@ class _Pass:
         self._pulse = pulse
         self._first_unit = first
         self.unfinished = set(range(len(seeds)))
-        count = self._env.count
+        count = self._env.begin_batch()
         self._width = actor.fixed_slots or count
         # With fewer slots than the policy has places, only a divisor keeps two episodes out of one place.
         self._usable = range(max(n for n in range(1, count + 1) if self._width % n == 0))
@@ -120,6 +120,7 @@ class _Pass:
             self._pulse[0] += 1
             if ended := self._step():
                 self._refill(ended)
+        self._env.end_batch()
 
     def _step(self) -> list[int]:
         """Steps every live slot, and returns those that are now free."""

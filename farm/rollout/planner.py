@@ -9,41 +9,20 @@ from msgspec.structs import replace
 from farm.envs.backends import BACKENDS
 from farm.envs.conditions import Checked, Conditions, with_conditions
 from farm.envs.info import EnvInfoCache
-from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec, Flaw
+from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
 from farm.policies.formats import FORMATS
 from farm.policies.sources import Policy, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
+from farm.rollout.remedies import RESIDUE, mend, other_warnings, with_one_slot
 from farm.rollout.seats import SeatPlanner
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 
 _MOST_REFUSALS = 10
 _DECISIONS_PER_STEP = 100
-_COST = (
-    "Its rows will change from run to run and with the number of workers, `farm replay` will not match "
-    "them, and comparisons lose their pairing."
-)
-_FLAWS: dict[Flaw, tuple[str, str]] = {
-    "global generators": (
-        "it draws from the global random, NumPy or torch generator",
-        "Add --seed-globals, or draw from self.np_random.",
-    ),
-    "carries state": (
-        "it carries state from one episode to the next",
-        "Add --fresh-envs, or clear that state in reset.",
-    ),
-    "both": (
-        "it draws from a global generator and carries state from one episode to the next",
-        "Add --seed-globals and --fresh-envs.",
-    ),
-    "ignores seed": (
-        "the same seed and actions gave different episodes, so it ignores its seed or shares state",
-        "Call super().reset(seed=seed) and draw only from self.np_random.",
-    ),
-}
 
 
 class Planner:
@@ -78,8 +57,6 @@ class Planner:
                     break
         if refusals:
             raise _refusal(refusals, len(specs))
-        if settings.num_envs and not any(spec.policy.group_slots for spec in specs):
-            raise BadInput("--num-envs is for agents with batched_step. To use more cores, give --workers.")
         return specs
 
     def environment(self, name: str, training: TrainingConfig, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
@@ -138,9 +115,16 @@ class Planner:
             episode_timeout=settings.episode_timeout,
             metrics=list(dict.fromkeys(settings.metrics)),
             slices=list(dict.fromkeys(settings.by)),
+            num_envs=1 if settings.in_order else settings.num_envs,
+            in_order=settings.in_order,
+            verify=settings.verify,
         )
         if policy.format:
             spec = FORMATS[policy.format].adapt(spec, settings, self.helper)
+        if spec.in_order:
+            spec = with_one_slot(spec)
+        if info.flaw:
+            spec = mend(spec, info.flaw)
         policy = spec.policy
         spec = spec.warning(*(f"{policy.name}: {text}" for text in policy.warnings))
         if policy.observations and policy.actions:
@@ -188,13 +172,13 @@ class Planner:
         return self.place(spec, settings)
 
     def _examine(self, env: EnvSpec, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
-        info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
+        info = self.infos.get(env, settings.max_steps, settings.episode_timeout, settings.verify != 0)
         if info.stock_match and info.reproducible:
             return self._examine(with_conditions(info.stock_match, env.conditions, env.max_steps), settings)
-        if info.stock and info.flaw == "carries state":
+        if info.stock and info.flaw in RESIDUE and not settings.in_order:
             # In the user's own code it may be meant, as a curriculum is. In a stock simulator it is residue.
             env = replace(env, fresh=True)
-            info = self.infos.get(env, settings.max_steps, settings.episode_timeout)
+            info = self.infos.get(env, settings.max_steps, settings.episode_timeout, settings.verify != 0)
         return env, info
 
 
@@ -204,6 +188,8 @@ def _obstacle(name: str, spec: RolloutSpec) -> str | None:
         return f"{spec.env.id} is a PettingZoo game, which cannot run on {backend.title}. Drop --engine."
     if spec.env.conditions and not backend.takes_conditions:
         return f"{backend.title} runs only the stock environment, with no conditions. Drop --engine."
+    if spec.in_order and not backend.keeps_instances:
+        return f"{backend.title} keeps no instance between episodes, as --in-order needs. Drop --engine."
     return backend.obstacle(spec)
 
 
@@ -245,10 +231,8 @@ def _score_warnings(spec: RolloutSpec, training: TrainingConfig) -> Iterator[str
 def _env_warnings(spec: RolloutSpec, asked_steps: int | None) -> Iterator[str]:
     env, info = spec.env.id, spec.info
     limit = info.time_limit
-    if info.flaw:
-        cause, remedy = _FLAWS[info.flaw]
-        yield f"{env} is not reproducible: {cause}. {_COST} {remedy}"
-    if not info.checked:
+    yield from other_warnings(spec)
+    if not info.checked and spec.verify != 0:
         yield f"{env} crashed or hung under random actions, so it is not known whether it is reproducible."
     if asked_steps and limit and asked_steps > limit and not info.may_outlast_limit:
         yield (

@@ -1,5 +1,6 @@
 """The worker's side: builds what a spec names, and plays batches of episodes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -18,7 +19,7 @@ from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import open_pipeline, scalings_in
-from farm.seeds import episode_seeds, seed_global_generators
+from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
 from farm.work import Batch, Rows, Runner, read_payload
 
 _warm_slots: dict[bytes, tuple[str, Slots]] = {}
@@ -43,6 +44,10 @@ def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> 
 def computed_by(backend: str, player: object) -> str:
     """What a batch records of how it was computed: the back end, and the actor or the native loop."""
     return f"{backend}/{type(player).__name__}"
+
+
+def backend_of(way: str) -> str:
+    return way.partition("/")[0]
 
 
 class FusedRunner:
@@ -77,49 +82,84 @@ class LoopRunner:
         self._factory = files.get("factory")
         self._given_slots = slots
         self._actor = build_actor(spec.policy, files, spec.deterministic)
-        self._observers = [*observers_for(spec, self._actor), *observers]
+        self._own_observers = observers_for(spec, self._actor)
+        self._observers = [*self._own_observers, *observers]
+        self._owner = os.urandom(8) if spec.in_order else b""
+        self._sequence: Slots | None = None
+        self._next = 0
+        """For episodes in order: the instance that plays them, and the episode that it has come to."""
         self._pipeline = open_pipeline(spec, files, self._open()[1].count)
 
     def run(self, batch: Batch) -> Rows:
         spec = self._spec
+        if spec.in_order:
+            self._catch_up(batch)
         backend, slots = self._open()
-        way = computed_by(backend, self._actor)
         loop = EpisodeLoop(spec, slots, self._pipeline, self._observers)
+        return self._play(loop, batch).rows(batch.start, computed_by(backend, self._actor))
+
+    def _play(self, loop: EpisodeLoop, batch: Batch) -> Outcomes:
+        spec = self._spec
         seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
-        if not spec.policy.group_slots:
-            return loop.run(self._actor, seeds, batch.pulse, batch.start).rows(batch.start, way)
+        if not (spec.policy.group_slots or spec.in_order):
+            return loop.run(self._actor, seeds, batch.heartbeat, batch.start)
         outcomes = Outcomes(len(seeds), spec.metrics, spec.slices)
         for low in range(0, len(seeds), spec.group):
-            seed_global_generators(int(seeds[low]))
-            cast(GroupActor, self._actor).begin_group()
+            if spec.policy.group_slots:
+                seed_global_generators(int(seeds[low]))
+                cast(GroupActor, self._actor).begin_group()
             group = seeds[low : low + spec.group]
-            outcomes.paste(low, loop.run(self._actor, group, batch.pulse, batch.start + low))
-        return outcomes.rows(batch.start, way)
+            outcomes.paste(low, loop.run(self._actor, group, batch.heartbeat, batch.start + low))
+        return outcomes
+
+    def _catch_up(self, batch: Batch) -> None:
+        """Brings one instance to the batch's first episode, by playing all those before it."""
+        first = batch.start - batch.start % HELD_OUT
+        if not first <= self._next <= batch.start:
+            self._owner = os.urandom(8)
+        slots = self._open()[1]
+        if slots is not self._sequence:
+            self._sequence = slots
+            self._next = first
+        # These episodes are not the batch's, so no unit is blamed for a crash in one.
+        loop = EpisodeLoop(self._spec, slots, self._pipeline, self._own_observers, lambda slot, episode: -1)
+        self._play(loop, Batch(self._next, batch.start, heartbeat=batch.heartbeat))
+        self._next = batch.stop
 
     def _open(self) -> tuple[str, Slots]:
         if self._given_slots:
             return self._spec.backends[0], self._given_slots
-        return warm_slots(self._spec, self._factory, self._actor)
+        return warm_slots(self._spec, self._factory, self._actor, self._owner)
 
 
 def open_native_loop(spec: RolloutSpec, files: Mapping[str, Path], network: Network) -> NativeLoop | None:
     return spec.backend.native_loop(spec, files.get("factory"), network, scalings_in(files))
 
 
-def warm_slots(spec: RolloutSpec, factory: Path | None, actor: Actor) -> tuple[str, Slots]:
-    """The first of the spec's back ends that opens here, and its slots."""
+def warm_slots(
+    spec: RolloutSpec, factory: Path | None, actor: Actor, owner: bytes = b""
+) -> tuple[str, Slots]:
+    """The first of the spec's back ends that opens here, and its slots. No other `owner` has used them."""
     if spec.env.seed_globals and not spec.policy.group_slots:
         count = 1
     else:
         count = actor.fixed_slots or spec.backend.slots
+    if spec.num_envs and not spec.policy.group_slots:
+        count = min(count, spec.num_envs)
     env = msgspec.structs.replace(spec.env, factory=None)
-    content = [file.sha256 for file in (spec.env.factory, *spec.info.code.values()) if file]
-    key = msgspec.msgpack.encode([env, content, spec.backends, spec.episode_timeout, count])
+    content = [
+        file.sha256 for file in (spec.env.factory, *spec.info.code.values(), *spec.info.data.values()) if file
+    ]
+    key = msgspec.msgpack.encode([env, content, spec.backends, spec.episode_timeout, count, owner])
     if key not in _warm_slots:
-        while _warm_slots:
-            _warm_slots.popitem()[1][1].close()
+        close_slots()
         _warm_slots[key] = _open_first(spec, factory, count)
     return _warm_slots[key]
+
+
+def close_slots() -> None:
+    while _warm_slots:
+        _warm_slots.popitem()[1][1].close()
 
 
 def _open_first(spec: RolloutSpec, factory: Path | None, count: int) -> tuple[str, Slots]:

@@ -67,6 +67,18 @@ class Settings:
         False, "switch", "Seed the global random, NumPy and torch generators for each episode."
     )
     fresh_envs: bool = _environment(False, "switch", "Make the environment anew for each episode.")
+    num_envs: int | None = _environment(
+        None,
+        "whole",
+        "The most instances in a worker, or the slots of an agent with batched_step. [default: as pays; 4]",
+        limits=(1, 4096),
+    )
+    verify: int | None = _environment(
+        None,
+        "whole",
+        "Episodes to play again as a check; 0 also skips the one before the run. [default: by their cost]",
+        limits=(0, 100_000),
+    )
 
     episodes: int | None = _episodes(
         None,
@@ -115,11 +127,11 @@ class Settings:
         repeats=True,
     )
     failed_score: float | None = _episodes(None, "real", "With --score, what a failed episode scores.")
-    num_envs: int | None = _episodes(
-        None, "whole", "Slots of an agent with batched_step. [default: 4]", limits=(1, 4096)
-    )
     set: Mapping[str, Any] = _episodes(
         {}, "settings", "A fixed condition, such as obs-noise=0.1. Repeats.", metavar="NAME=VALUE"
+    )
+    in_order: bool = _episodes(
+        False, "switch", "One instance plays all of a policy's episodes in turn, as a plain loop does."
     )
 
     seats: Mapping[str, Any] = option(
@@ -168,6 +180,11 @@ class Settings:
                 raise BadInput(f"{flag} must be a number above 0, not {amount}.")
         if self.failed_return is not None and not math.isfinite(self.failed_return):
             raise BadInput(f"--failed-return must be a finite number, not {self.failed_return}.")
+        if self.in_order and (self.fresh_envs or (self.num_envs or 1) > 1):
+            other = "--fresh-envs" if self.fresh_envs else "--num-envs"
+            raise BadInput(
+                f"--in-order plays every episode on one instance, which {other} contradicts. Give one."
+            )
         if self.engine not in ENGINES:
             raise BadInput(f"--engine must be one of {', '.join(ENGINES)}, not {self.engine!r}.")
         if not all(key.removeprefix("sum:") for key in (*self.metrics, *self.by)):

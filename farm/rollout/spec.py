@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from farm.envs.backends import BACKENDS, Backend
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.helper import Helper
+from farm.inputs.recording import shippable
 from farm.policies.artifact import PolicyArtifact
 from farm.policies.runtimes import RUNTIMES, NetworkRuntime, Runtime, policy_packages
 from farm.policies.sources import policy_files
+from farm.process.watchdog import HANG_SECONDS
 from farm.store.folder import RunFolder
 from farm.work import FileRef, Task
 
 EPISODES_PER_SLOT = 4
 """A group has this many episodes for each of its policy's slots."""
-DEFAULT_STALL_SECONDS = 60.0
+_WORKER_BYTES = 100 * 2**20
 _CANARY_EPISODES = 4
 _MOST_IN_BATCH = 65_536
 _MOST_FUSED_STEPS = 10**8
@@ -58,6 +60,15 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     """Of a game. `policy` is then the one that is scored."""
     openings: int = 0
     """How many of a game's first steps are random."""
+    num_envs: int | None = None
+    """The most instances in a worker."""
+    in_order: bool = False
+    """One instance plays the episodes in turn, so each row follows from those before it."""
+    one_per_machine: bool = False
+    verify: int | None = None
+    """How many stored rows to play again. None leaves it to their cost."""
+    remedies: list[str] = []
+    """What was changed, unasked, to give the rows of a plain loop."""
     warnings: list[str] = []
 
     @property
@@ -90,7 +101,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def fused(self) -> bool:
         """Whether whole episodes run in a native loop."""
-        return isinstance(self.runtime, NetworkRuntime) and self.backend.fuses(self)
+        return isinstance(self.runtime, NetworkRuntime) and not self.in_order and self.backend.fuses(self)
 
     @property
     def mode(self) -> str:
@@ -120,6 +131,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     def inputs(self) -> list[FileRef]:
         """The files, other than code, whose change would change the rows."""
         own = [file for file in (self.policy.source, self.policy.statistics, self.env.factory) if file]
+        own += self.info.data.values()
         return own + [file for seat in self.seats for file in seat.spec.inputs()]
 
     def located(self, run: RunFolder) -> Self:
@@ -154,18 +166,23 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         fused = self.fused
         most_fused = max(1, min(_MOST_IN_BATCH, _MOST_FUSED_STEPS // self.max_steps))
         least = self.runtime.least_batch(self.info.observations) or max(self.backend.least_batch, self.group)
+        is_repeatable = self.info.reproducible or (self.verify == 0 and not self.info.flaw)
         return Task(
             name=name,
             entry="farm.rollout.runner:start",
             payload=msgspec.msgpack.encode((self, seed)),
             files=files,
-            shipped={**self.code, **shipped},
+            shipped={**self.code, **shippable(self.info.data), **shipped},
             packages=self._packages(),
             grain=self.group,
             least_batch=least,
             most_batch=most_fused if fused else _MOST_IN_BATCH,
-            canary=max(_CANARY_EPISODES, self.group) if self.info.reproducible else 0,
+            canary=max(_CANARY_EPISODES, self.group) if is_repeatable and not self.in_order else 0,
             batch_seconds=None if fused else _STEPPED_BATCH_SECONDS,
+            workers_per_host=1 if self.in_order or self.one_per_machine else None,
+            worker_memory=self.info.instance_bytes + _WORKER_BYTES
+            if self.info.instance_bytes > _WORKER_BYTES
+            else 0,
             stall_seconds=None if fused else self._stall_seconds(),
         )
 
@@ -177,7 +194,6 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(sorted(needed - own))
 
     def _stall_seconds(self) -> float:
-        """With room to make an environment or load a policy, which is no part of an episode."""
-        room = 2 + 2 * self.info.build_seconds + self.runtime.start_seconds
-        room += sum(seat.spec.runtime.start_seconds for seat in self.seats)
-        return (self.episode_timeout or DEFAULT_STALL_SECONDS) + room
+        """With room to load the policies, which is no part of an episode."""
+        room = 2 + self.runtime.start_seconds + sum(seat.spec.runtime.start_seconds for seat in self.seats)
+        return (self.episode_timeout or HANG_SECONDS) + room

@@ -173,6 +173,8 @@ class Activity(msgspec.Struct, kw_only=True):
     hosts: list[dict[str, Any]] = []
     """The state, rate and troubles of each host, when last seen."""
     canary: dict[str, Any] | None = None
+    verified: dict[str, int] = {}
+    """For each task, how many rows came out the same when played again."""
     cautions: list[str] = []
     """Reasons why some rows might differ from those of a run on one machine."""
 

@@ -79,6 +79,6 @@ def test_replay_tells_a_row_that_matches_from_one_that_does_not(tmp_path):
     assert "matches its row" in farm("replay", "run", 7, cwd=tmp_path).stdout
     assert "0 to 19" in refusal("replay", "run", 20, cwd=tmp_path)
     manifest = json.loads((tmp_path / "run" / "run.json").read_text())
-    manifest["job"]["subjects"][0]["setup"]["max_steps"] = 5
+    manifest["job"]["specs"][0]["max_steps"] = 5
     (tmp_path / "run" / "run.json").write_text(json.dumps(manifest))
     assert "does not match" in farm("replay", "run", 7, cwd=tmp_path, status=1).stdout

@@ -15,7 +15,7 @@ from farm.cluster.host.devices import Allotment
 from farm.cluster.scratch import Scratch
 from farm.cluster.transport.sockets import Network
 from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS, Janitor
-from farm.process.python import ONE_THREAD, describe_exit, python_command
+from farm.process.python import HASH_SEED, ONE_THREAD, describe_exit, python_command
 from farm.process.resources import CoreClaims, oom_kills
 from farm.process.watchdog import HANG_SECONDS, IDLE, RUNNING, STARTING, AwakeClock, Watchdog
 
@@ -78,7 +78,13 @@ class WorkerProcess:
     def start(self, place: WorkerPlace) -> None:
         self._oom_kills = oom_kills()
         reader, self._parent_pipe = os.pipe()
-        environment = {**os.environ, **ONE_THREAD, "PYGAME_HIDE_SUPPORT_PROMPT": "1", **place.environment}
+        environment = {
+            **os.environ,
+            **ONE_THREAD,
+            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+            "PYTHONHASHSEED": HASH_SEED,
+            **place.environment,
+        }
         environment |= self._janitor.environment(self._name)
         # Simulators leave temporary files behind, most of all when they are killed.
         if self._scratch.is_where_asked:

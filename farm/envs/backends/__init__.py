@@ -38,6 +38,8 @@ class Backend:
     """Whether `--engine auto` may take it."""
     has_own_episodes: ClassVar[bool] = False
     """A seed starts another episode than in Gymnasium, so its rows pair only with its own."""
+    keeps_instances: ClassVar[bool] = False
+    """Whether what an episode leaves in the environment is there for the slot's next one."""
     runs_env_code: ClassVar[bool] = True
     """Whether workers import and run the environment's own modules."""
     takes_conditions: ClassVar[bool] = False

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.envs.backends import Backend
+from farm.envs.instance_budget import InstanceBudget
 from farm.envs.slots import Slots
 from farm.errors import BadInput
 
@@ -15,6 +16,7 @@ class GymnasiumBackend(Backend):
     """Calls `env.step` on one instance for each slot."""
 
     title = "Gymnasium"
+    keeps_instances = True
     takes_conditions = True
 
     def obstacle(self, spec: "RolloutSpec") -> str | None:
@@ -23,10 +25,12 @@ class GymnasiumBackend(Backend):
         return None
 
     def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
-        from farm.envs.gymnasium_slots import open_slots
+        from farm.envs.gymnasium_slots import GymnasiumSlots, open_slots
 
         slots = open_slots(spec.env, factory, count, spec.episode_timeout)
         spec.info.require_same_spaces(spec.env.id, slots.observation_space, slots.action_space)
+        if isinstance(slots, GymnasiumSlots) and count > 1 and not spec.policy.group_slots:
+            slots.budget = InstanceBudget(spec.info, count)
         return slots
 
 

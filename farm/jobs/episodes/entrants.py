@@ -114,6 +114,8 @@ class PairedJob(EpisodeJob, frozen=True, kw_only=True):
     def drive(self, engine: Engine) -> None:
         for index, source in enumerate(self.sources):
             _copy_rows(source, engine.run, task_name(index))
+        if self.sources:
+            self.check_stored_rows(engine.run, engine.helper)
         super().drive(engine)
 
     def first_scores(self, run: RunFolder, place: int, most: int) -> np.ndarray:

@@ -1,10 +1,13 @@
 """What every job that plays the episodes of some policies does: ask for them, resume, read and export."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import msgspec
 import numpy as np
 
 from farm.envs.outcomes import metric_column
@@ -20,7 +23,10 @@ from farm.jobs.episodes.result import EvaluationResult, PolicyResult, training_f
 from farm.jobs.episodes.rows import Episodes, export_episodes, read_episodes
 from farm.jobs.episodes.score import Score, missing_key
 from farm.jobs.experiments import Origin
-from farm.jobs.job import Export, Job, Plan, Result, roots_of
+from farm.jobs.job import Export, Job, Plan, Replanned, Result, roots_of
+from farm.jobs.verification.resume import check_before_adding
+from farm.jobs.verification.rows import Played
+from farm.jobs.verification.run import Verification, require_same_inputs
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
@@ -139,10 +145,31 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         }
 
     def drive(self, engine: Engine) -> None:
+        verification = Verification(
+            engine, self.seed, self._to_verify(engine.run, engine.helper, self.playing())
+        )
+        try:
+            self._play(engine, verification)
+        except BaseException:
+            verification.abandon()
+            raise
+        if amendment := verification.finish():
+            raise Replanned(self.amended(amendment.change))
+
+    def amended(self, change: Callable[[RolloutSpec], RolloutSpec]) -> Job:
+        """The job to store and go on with, after verification has called for a change."""
+        specs = list(self.specs)
+        for index in self.playing():
+            specs[index] = change(specs[index])
+        return msgspec.structs.replace(self, specs=specs)
+
+    def _play(self, engine: Engine, verification: Verification) -> None:
         tasks = self.tasks(engine)
+        if seen := verification.shipped():
+            tasks = {index: replace(task, shipped={**seen, **task.shipped}) for index, task in tasks.items()}
         engine.helper.close()
         engine.progress.noun = "episode"
-        watch = _Watch(self, engine, tasks)
+        watch = _Watch(self, engine, tasks, verification)
         asked: dict[tuple[str, int], int] = {}
         while requests := list(self._new_requests(engine.run, tasks, asked)):
             for task, start, stop in requests:
@@ -176,12 +203,28 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         require_unchanged(self.shipped.values())
         for spec in specs:
             spec.files(helper)
+        require_same_inputs(run)
+        self.unrolled().check_stored_rows(run, helper)
+
+    def check_stored_rows(self, run: RunFolder, helper: Helper) -> None:
+        """Plays a few rows again, of the policies that are to get more."""
+        wanted = self.wanted(run)
+        growing = [
+            index
+            for index in self.playing()
+            if not all(self.is_stored(run, index, part) for part in wanted[index])
+        ]
+        check_before_adding(run, self.seed, self._to_verify(run, helper, growing))
 
     def kept_files(self) -> list[FileRef]:
         return self.kept
 
     def import_roots(self) -> list[Path]:
         return roots_of({path: file for spec in self.specs for path, file in spec.code.items()})
+
+    def _to_verify(self, run: RunFolder, helper: Helper, indices: Sequence[int]) -> list[Played]:
+        specs = {index: self.specs[index].located(run) for index in indices}
+        return [Played(task_name(index), spec, partial(spec.files, helper)) for index, spec in specs.items()]
 
     def _new_requests(
         self, run: RunFolder, tasks: dict[int, Task], asked: dict[tuple[str, int], int]
@@ -214,8 +257,11 @@ def task_name(index: int) -> str:
 class _Watch:
     """Counts steps, and stops a run in which only failures arrive, or only episodes with no score."""
 
-    def __init__(self, job: EpisodeJob, engine: Engine, tasks: dict[int, Task]) -> None:
+    def __init__(
+        self, job: EpisodeJob, engine: Engine, tasks: dict[int, Task], verification: Verification
+    ) -> None:
         self._engine = engine
+        self._verification = verification
         self._names = {task.name: job.specs[index].name for index, task in tasks.items()}
         self._may_fail = {task.name for index, task in tasks.items() if job.may_fail(index)}
         results = engine.run.results
@@ -233,6 +279,7 @@ class _Watch:
 
     def __call__(self, task: Task, rows: Rows) -> None:
         self._engine.progress.steps += int(np.sum(rows.columns.get("length", 0)))
+        self._verification.note_inputs()
         if task.name not in self._may_fail:
             self._failed += len(rows.failures)
         self._has_score |= metric_column(self._job.score.key) in rows.columns

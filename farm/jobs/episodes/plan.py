@@ -33,6 +33,8 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
             ("Seats", listed(map(describe_seats, games))),
             ("Score", listed(map(describe_score, games))),
         ]
+    if remedies := list(dict.fromkeys(remedy for spec in specs for remedy in spec.remedies)):
+        facts.append(("Remedy", "; ".join(remedies)))
     return Plan(facts, merge_alike((spec.name, text) for spec in specs for text in spec.warnings))
 
 
@@ -59,6 +61,7 @@ def describe_env(spec: RolloutSpec) -> str:
     details += [f"{spec.frame_stack} frames stacked"] if spec.frame_stack > 1 else []
     details += ["made afresh for each episode"] if env.fresh else []
     details += ["global generators seeded"] if env.seed_globals else []
+    details += ["episodes in order"] if spec.in_order else []
     return f"{env.id} ({', '.join(details)})" if details else env.id
 
 
@@ -104,3 +107,9 @@ def merge_alike(warnings: Iterable[tuple[str, str]]) -> list[str]:
         text + (f" The same goes for {listed([name for _, name in others])}." if others else "")
         for (text, _), *others in (group.items() for group in alike.values())
     ]
+
+
+def verified_fact(episodes: int) -> list[tuple[str, str]]:
+    """For the end of a report. Nothing if none was."""
+    text = f"{count(episodes, 'episode')} gave the same row when played again, alone in another process"
+    return [("Verified", text)] if episodes else []

@@ -11,6 +11,7 @@ from farm.inputs.digests import require_unchanged
 from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.job import load_job
 from farm.jobs.resuming import enter_run
+from farm.process.python import HASH_SEED
 from farm.report.document import Block, Caution, Cell, Code, Document, Section, Table
 from farm.rollout.runner import open_runner
 from farm.rollout.spec import RolloutSpec
@@ -78,7 +79,7 @@ class Replay:
             blocks.append(
                 Caution(
                     "The environment is not reproducible, or this machine's processor or libraries differ "
-                    "from those that made the row."
+                    f"from those that made the row. If it iterates over sets, set PYTHONHASHSEED={HASH_SEED}."
                 )
             )
         elif self.filmed not in (None, self.stored):

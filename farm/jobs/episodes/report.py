@@ -11,7 +11,7 @@ from farm.envs.outcomes import STATUS_NAMES, TERMINATED, TRUNCATED
 from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
 from farm.jobs.episodes.games import describe_score, describe_seats
 from farm.jobs.episodes.groups import Groups
-from farm.jobs.episodes.plan import places_by_environment
+from farm.jobs.episodes.plan import places_by_environment, verified_fact
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
 from farm.jobs.episodes.score import Score
 from farm.report.document import (
@@ -122,7 +122,11 @@ def closing_section(result: EvaluationResult, facts: Sequence[tuple[str, str]] =
             ("Score", listed(map(describe_score, games))),
         ]
     return Section(
-        "", [Facts([*facts, ("Work", work), ("Run", str(result.run))]), *map(Caution, result.warnings)]
+        "",
+        [
+            Facts([*facts, ("Work", work), *verified_fact(result.verified), ("Run", str(result.run))]),
+            *map(Caution, result.warnings),
+        ],
     )
 
 

@@ -264,6 +264,8 @@ class EvaluationResult(Scores, RunResult):
         self.cautions = activity.cautions
         self.score = results[0].rows.score if results else Score()
         self._folder = run.absolute()
+        self.verified = sum(activity.verified.values())
+        """How many stored rows came out the same when played again."""
 
     @property
     def folder(self) -> Path:
@@ -315,6 +317,7 @@ class EvaluationResult(Scores, RunResult):
             "steps_per_second": self.steps / self.seconds if self.seconds else None,
             "score": self.score.key,
             "minimize": self.score.minimize,
+            "verified": self.verified,
             "results": [self._result_json(result) for result in self.results],
             "warnings": self.warnings,
         }

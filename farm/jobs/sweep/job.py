@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -198,6 +198,9 @@ class CellEpisodes(EpisodeJob, frozen=True, kw_only=True):
     def origins(self) -> list[tuple[str, int | None]]:
         cells = range(len(self.sweep.cells.conditions))
         return [(spec.name, cell) for spec in self.sweep.specs for cell in cells]
+
+    def amended(self, change: Callable[[RolloutSpec], RolloutSpec]) -> Sweep:
+        return msgspec.structs.replace(self.sweep, specs=list(map(change, self.sweep.specs)))
 
     def may_fail(self, index: int) -> bool:
         return index % len(self.sweep.cells.conditions) > 0

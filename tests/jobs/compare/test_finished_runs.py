@@ -43,7 +43,7 @@ def test_namesakes_go_by_their_runs_and_failures_are_carried_over(compare, evalu
 
 def test_a_changed_environment_is_named_and_gets_no_more_episodes(compare, runs):
     def age(job):
-        for code in (job["subjects"][0]["code"], job["subjects"][0]["setup"]["facts"]["code"]):
+        for code in (job["specs"][0]["policy"]["code"], job["specs"][0]["info"]["code"]):
             code["tests/jobs/compare/games.py"]["sha256"] = "0" * 64
 
     edit(runs[0], age)
@@ -54,11 +54,11 @@ def test_a_changed_environment_is_named_and_gets_no_more_episodes(compare, runs)
 
 def test_another_simulator_or_maker_is_not_taken_for_the_same_environment(compare, runs):
     def setup(job):
-        return job["subjects"][0]["setup"]
+        return job["specs"][0]
 
     edit(runs[0], lambda job: setup(job)["env"].update(factory={"path": "made", "sha256": "0", "size": 1}))
     assert any("the function that makes it changed" in warning for warning in compare(*runs).warnings)
-    edit(runs[0], lambda job: setup(job).update(engine="envpool"))
+    edit(runs[0], lambda job: setup(job).update(backends=["envpool"]))
     with pytest.raises(BadInput, match=r"same environment.*on EnvPool"):
         compare(*runs)
 
