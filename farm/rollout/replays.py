@@ -40,7 +40,8 @@ def replay_episodes(
 ) -> Replays:
     """An episode is begun only if its deadline, in seconds from the first one's start, has not passed."""
     recording = _recordings.setdefault((spec.env.id, spec.policy.reference), Recording())
-    rows = {}
+    rows: dict[int, Rows] = {}
+    by_start: dict[int, Rows] = {}
     with recording.active(), contextlib.ExitStack() as stack:
         stack.callback(close_slots)
         runner = open_runner(_alone(spec), run_seed, files)
@@ -49,10 +50,14 @@ def replay_episodes(
         for place, episode in enumerate(episodes):
             if place < len(deadlines) and time.perf_counter() - began > deadlines[place]:
                 break
+            group = _group_of(spec, episode)
+            if played := by_start.get(group.start):
+                rows[episode] = played
+                continue
             # A new instance shows what a used one had kept.
             if place and not spec.in_order and spec.info.build_seconds < _QUICK_BUILD_SECONDS:
                 close_slots()
-            rows[episode] = runner.run(_group_of(spec, episode))
+            rows[episode] = by_start[group.start] = runner.run(group)
     if spec.info.stock and not spec.policy.code:
         return Replays(rows, {})
     return Replays(rows, recording.code() | recording.data(files.values()))

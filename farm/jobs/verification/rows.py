@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.cluster.host.kind import host_kind
+from farm.cluster.host.devices import host_kind
 from farm.envs.outcomes import FAILED
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import SEED_COUNT
