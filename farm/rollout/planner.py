@@ -12,6 +12,7 @@ from farm.envs.info import EnvInfoCache
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec
 from farm.errors import BadInput
 from farm.helper import Helper
+from farm.inputs.references import is_reference
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
 from farm.policies.formats import FORMATS
 from farm.policies.sources import Policy, locate_policies, prepare_policy
@@ -151,7 +152,15 @@ class Planner:
             if BACKENDS[name].engine == BACKENDS[first].engine
         ]
         spec = replace(spec, backends=[first, *(name for name in alike if not _obstacle(name, spec))])
-        return BACKENDS[first].adapt(spec, self.helper)
+        return self._with_outside_parts(BACKENDS[first].adapt(spec, self.helper))
+
+    def _with_outside_parts(self, spec: RolloutSpec) -> RolloutSpec:
+        """A format, runtime or back end from outside farm travels to hosts as the user's code does."""
+        parts = (spec.policy.format, spec.policy.runtime, *spec.backends)
+        if not (modules := [part.partition(":")[0] for part in parts if is_reference(part)]):
+            return spec
+        code = self.helper.call("farm.inputs.user_code:import_own_code", modules)
+        return replace(spec, info=replace(spec.info, code=spec.info.code | code))
 
     def _plan_one(self, found: FoundPolicy, training: TrainingConfig, settings: Settings) -> RolloutSpec:
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)

@@ -71,6 +71,13 @@ class Results:
         for rows, host in remains:
             self.add(task, rows, host)
 
+    def clear(self) -> None:
+        """Drop all rows and the job's notes, for a run that begins again."""
+        self._changes += [(f"DELETE FROM {table}", ()) for table in ("batches", "failures")]
+        self._changes.append(("DELETE FROM notes WHERE key != ?", (ACTIVITY,)))
+        self.commit()
+        self._spans = {}
+
     def set_note(self, key: str, value: bytes | None) -> None:
         """Keep a job's own state beside its rows. None removes it."""
         if value is None:

@@ -34,7 +34,7 @@ def project(tmp_path):
 
 def with_toys(*arguments, cwd):
     command = [sys.executable, "-c", WITH_TOYS, *map(str, arguments), "--json"]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout), done.stderr
 

@@ -29,7 +29,11 @@ from farm.jobs.evolve.population import (
 from farm.jobs.evolve.result import EvolutionResult, export_members
 from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem
 from farm.jobs.evolve.variation import Breeder, pick_parents
-from farm.jobs.job import Export, Job, Plan, roots_of
+from farm.jobs.job import Export, Job, Plan, Replanned, roots_of
+from farm.jobs.verification.resume import check_before_adding
+from farm.jobs.verification.rows import Played
+from farm.jobs.verification.run import Verification, is_wanted, require_same_inputs
+from farm.policies.formats import POLICY_CACHE
 from farm.report import numbers
 from farm.stats import pareto
 from farm.store.columns import Table
@@ -76,6 +80,7 @@ class Evolution(Job, frozen=True, kw_only=True):
             unstored=("genome", "steps"),
         )
         Evolver(search, task, engine, self.reference).run(self.generations, self.held_out)
+        self._verify_leader(engine)
 
     def result(self, run: RunFolder) -> EvolutionResult:
         return EvolutionResult(run, self.search, self.generations, self.held_out, self.warnings)
@@ -91,6 +96,10 @@ class Evolution(Job, frozen=True, kw_only=True):
 
     def verify(self, run: RunFolder, helper: Helper) -> None:
         require_unchanged([*self.located(run).values(), *self.code.values(), *self.shipped.values()])
+        require_same_inputs(run)
+        population = Population.load(run.results)
+        if population and population.generation < self.generations:
+            check_before_adding(run, self.search.seed, self._leader(run))
 
     def kept_files(self) -> list[FileRef]:
         return list(self.files.values())
@@ -100,6 +109,34 @@ class Evolution(Job, frozen=True, kw_only=True):
 
     def located(self, run: RunFolder) -> dict[str, FileRef]:
         return {key: run.locate(file) for key, file in self.files.items()}
+
+    def _leader(self, run: RunFolder) -> list[Played]:
+        """Episodes of the best member, as an evaluation plays them. A member's own row holds only means."""
+        problem = self.search.problem
+        population = Population.load(run.results)
+        if isinstance(problem, VectorProblem) or population is None:
+            return []
+        genome = population.genomes[np.lexsort([-population.room, population.fronts])[0]]
+        network = POLICY_CACHE.keep(problem.architecture.network(genome).encode(), ".network")
+        files = {**self.located(run), "network": network}
+        return [Played(f"leader/{population.generation}", problem.spec, lambda: files)]
+
+    def _verify_leader(self, engine: Engine) -> None:
+        """The workers play it on the instances that the search has used, and those rows are verified."""
+        problem = self.search.problem
+        if isinstance(problem, VectorProblem) or not is_wanted(problem.spec):
+            return
+        played = self._leader(engine.run)
+        verification = Verification(engine, self.search.seed, played)
+        for leader in played:
+            task = problem.spec.task(leader.task, self.search.seed, leader.files(), self.code | self.shipped)
+            engine.request(replace(task, canary=0), 0, max(problem.spec.verify or 0, self.search.episodes))
+        engine.wait()
+        if amendment := verification.finish():
+            engine.run.results.clear()
+            spec = amendment.change(problem.spec)
+            search = msgspec.structs.replace(self.search, problem=msgspec.structs.replace(problem, spec=spec))
+            raise Replanned(msgspec.structs.replace(self, search=search, warnings=spec.warnings))
 
     def _task(self) -> Task:
         """What a host needs, and how it is checked and watched."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from farm.jobs.episodes.plan import verified_fact
 from farm.jobs.evolve.population import Generation, Member
 from farm.jobs.evolve.result import EvolutionResult
 from farm.jobs.evolve.search import Objectives, PolicyProblem
@@ -122,6 +123,7 @@ def _facts(result: EvolutionResult) -> Iterator[tuple[str, str]]:
             f"{number(result.hypervolume)}, up to ({', '.join(map(number, result.reference))})",
         )
     yield "Work", f"{count(result.evaluations, 'evaluation')} in {duration(result.seconds)}"
+    yield from verified_fact(result.verified)
     yield "Run", str(result.run)
 
 

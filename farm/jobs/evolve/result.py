@@ -32,6 +32,7 @@ class EvolutionResult(RunResult):
         self.run = run.path
         self.search = search
         self.seconds = activity.seconds
+        self.verified = sum(activity.verified.values())
         self.generation = population.generation if population else 0
         self.evaluations = search.born_in(self.generation).stop if population else 0
         """The members that were born. Scoring one again does not count."""
@@ -71,6 +72,7 @@ class EvolutionResult(RunResult):
         return {
             "run": str(self.run),
             "seconds": self.seconds,
+            "verified": self.verified,
             "generation": self.generation,
             "evaluations": self.evaluations,
             "failed": self.failed,

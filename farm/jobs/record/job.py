@@ -15,6 +15,7 @@ from farm.cache import Cache
 from farm.envs.outcomes import FAILED, TERMINATED
 from farm.errors import BadInput, import_extra
 from farm.files import write_whole
+from farm.helper import Helper
 from farm.jobs.engine import Engine
 from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import describe_env
@@ -132,6 +133,9 @@ class Recording(EpisodeJob, frozen=True, kw_only=True):
         engine.commit()
         self._save(engine)
         run.results.set_note(SAVED, b"1")
+
+    def check_stored_rows(self, run: RunFolder, helper: Helper) -> None:
+        """Each episode is held against its row as it is recorded."""
 
     def result(self, run: RunFolder) -> RecordingResult:
         is_saved = bool(run.results.note(SAVED))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from farm.envs.conditions import Draw, describe_conditions, describe_value
+from farm.jobs.episodes.plan import verified_fact
 from farm.jobs.sweep.result import BreakingPoint, CellResult, SweepResult
 from farm.report.document import (
     Block,
@@ -409,4 +410,5 @@ def _facts(result: SweepResult) -> Iterator[tuple[str, str]]:
     episodes = sum(cell.episodes + cell.failed for cell in (*result.unchanged, *result.cells))
     rate = f", {compact(result.steps / result.seconds)} steps a second" if result.seconds else ""
     yield "Work", f"{count(episodes, 'episode')} in {duration(result.seconds)}{rate}"
+    yield from verified_fact(result.verified)
     yield "Run", str(result.run)

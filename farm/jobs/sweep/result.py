@@ -134,6 +134,7 @@ class SweepResult(RunResult):
         self.job = job
         self.run = run
         self.seconds = activity.seconds
+        self.verified = sum(activity.verified.values())
         self.steps = 0
         self.policies = [spec.name for spec in job.specs]
         self.leaders: list[Leader] = []
@@ -172,6 +173,7 @@ class SweepResult(RunResult):
         return {
             "run": str(self.run),
             "seconds": self.seconds,
+            "verified": self.verified,
             "steps": self.steps,
             "score": self.job.score_name,
             "cells": [cell.to_json() for cell in self.cells],

@@ -46,7 +46,7 @@ class Verification:
         self._results = engine.run.results
         self._seed = seed
         self._all = played
-        self._played = [each for each in played if _is_wanted(each.spec)]
+        self._played = [each for each in played if is_wanted(each.spec)]
         self._began = time.monotonic()
         self._first: Future[Replays] | None = None
         if not self._played:
@@ -160,7 +160,7 @@ def recorded_inputs(results: Results) -> dict[str, FileRef]:
     return msgspec.json.decode(note, type=dict[str, FileRef]) if note else {}
 
 
-def _is_wanted(spec: RolloutSpec) -> bool:
+def is_wanted(spec: RolloutSpec) -> bool:
     """farm's own simulators take longer to start than to run, and a known flaw has had its warning."""
     if spec.verify is None:
         return spec.backend.runs_env_code and not spec.info.flaw
