@@ -1,6 +1,5 @@
 """The commands that look for where a policy breaks, and at what happened there."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from farm.cli.evaluation_flags import (
 from farm.cli.farm_flags import run_flags
 from farm.cli.running import begin
 from farm.cli.values import FILE, FOLDER, TEXT, WHOLE, flags_of
-from farm.errors import BadInput
 from farm.jobs.sweep.settings import SweepSettings
 
 
@@ -37,9 +35,6 @@ def sweep(policies: tuple[str, ...], **flags: Any) -> int:
       farm sweep logs/ppo/Pendulum-v1_1 --vary attr.g=5:15:11 --vary obs-delay=0,1,2
       farm sweep logs/ppo/CartPole-v1_1 --vary obs-noise=0:1 --breaking-point 475
     """
-    for name, times in Counter(name for name, _ in flags["vary"]).items():
-        if times > 1:
-            raise BadInput(f"--vary names {name} twice. Give all its values at once, such as {name}=1,2,3.")
     settings = read_settings(flags)
     asked = SweepSettings(**read_options(SweepSettings, flags))
     cells = asked.cells()

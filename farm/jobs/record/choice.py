@@ -96,4 +96,4 @@ def _stored_rows(
         stored.lengths,
         stored.status,
     ]
-    return np.asarray(np.rec.fromarrays(columns, ROW), ROW), stored.returns
+    return np.asarray(np.rec.fromarrays(columns, ROW), ROW), job.score.oriented(stored.values)

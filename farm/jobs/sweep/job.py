@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from farm.envs.conditions import Checked, Draw, describe_conditions, with_conditions
 from farm.envs.spec import DEFAULT_MAX_STEPS
 from farm.errors import BadInput
-from farm.inputs.user_code import shipped_files
 from farm.jobs.engine import Engine
+from farm.jobs.episodes.checkpoints import labelled
 from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.rows import Episodes, export_episodes
 from farm.jobs.job import Export, Plan
@@ -31,7 +31,7 @@ from farm.seeds import MOST_EPISODES
 from farm.stats.crossing import Search, search
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
-from farm.work import Column, FileRef, Task
+from farm.work import Column, Task
 
 _FUSED_BATCH = 2048
 """A cell of up to so many episodes is one batch, since in a native loop it takes less than planning more."""
@@ -41,9 +41,6 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
     """It stores one spec for each policy. `unrolled` gives the job that has one for each cell too."""
 
     kind: ClassVar[str] = "sweep"
-    sign: ClassVar[int] = 1
-    score_name: ClassVar[str] = "return"
-    has_rates: ClassVar[bool] = False
 
     cells: Cells
     breaking_point: float | None = None
@@ -57,7 +54,6 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
         policies: Sequence[Policy],
         settings: Settings,
         session: Session,
-        kept: Sequence[FileRef] = (),
         *,
         cells: Cells,
         breaking_point: float | None = None,
@@ -71,7 +67,7 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
             raise BadInput(f"{both[0]} is both varied and fixed by --set. Drop one of them.")
         size = len(cells.conditions) - 1
         check_count(size * len(policies))
-        specs = session.planner.plan(policies, settings)
+        specs, labels = labelled(session.planner.plan(policies, settings), settings.labels)
         check_count(size * len(specs))
         # What runs the environment is chosen for the whole of the work.
         whole = dataclasses.replace(settings, episodes=min(settings.total * size, MOST_EPISODES))
@@ -80,13 +76,9 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
         if breaking_point is not None:
             cells = subdivided(cells, all(cells.names[0] in each.whole for each in checks))
         return cls(
-            shipped=shipped_files(settings.ship),
+            **cls.fields_from(settings),
             specs=[spec for spec, _ in planned],
-            episodes=settings.total,
-            seed=settings.seed,
-            precision=settings.precision,
-            failed_return=settings.failed_return,
-            kept=list(kept),
+            labels=labels,
             cells=cells,
             breaking_point=breaking_point,
             max_steps=settings.max_steps,
@@ -95,9 +87,6 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
                 inert=sorted({name for each in checks for name in each.inert}),
             ),
         )
-
-    def scores(self, rows: Episodes) -> np.ndarray:
-        return rows.returns
 
     def unrolled(self) -> "CellEpisodes":
         fields = {name: getattr(self, name) for name in EpisodeJob.__struct_fields__}
@@ -154,8 +143,11 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
             ((name, values),) = cells.axes.items()
             kind = ", in whole numbers" if isinstance(values[0], int) else ""
             ends = f"from {number(values[0])} to {number(values[-1])}{kind}"
-            level = number(self.breaking_point)
-            yield "Search", f"{name} {ends}, for a score of {level}; values far from it get fewer episodes"
+            level = f"a mean {self.score.key} of {number(self.breaking_point)}"
+            yield (
+                "Search",
+                f"{name} {ends}, for {level}; values far from it get fewer episodes",
+            )
             return
         size = count(len(cells.conditions) - 1, "scenario" if cells.scenarios else "cell")
         axes = [f"{name} ({count(len(values), 'value')})" for name, values in cells.axes.items()]
@@ -226,7 +218,7 @@ class CellEpisodes(EpisodeJob, frozen=True, kw_only=True):
             index = self.index(policy, cell)
             if not self.is_stored(run, index, range(episodes)):
                 return None
-            return self.sweep.scores(self.read(run, index, [range(episodes)]))
+            return self.read(run, index, [range(episodes)]).values
 
         return [
             search(self.sweep.cells.scanned, level, self.episodes, partial(scores, policy))

@@ -75,7 +75,8 @@ def _answer(result: SweepResult) -> str:
     usual = result.unchanged[result.policies.index(worst.policy)]
     if not worst.episodes:
         return f"Every episode of {worst.policy} fails with {worst.title}."
-    scores = f"{worst.policy} scores {estimate(worst.mean, *worst.ci)} with {worst.title}"
+    verb = "scores" if result.job.score.is_return else f"has a mean {result.job.score.key} of"
+    scores = f"{worst.policy} {verb} {estimate(worst.mean, *worst.ci)} with {worst.title}"
     against = f"{scores}, against {number(usual.mean)} unchanged"
     if len(result.cells) == 1:
         return f"{against}."
@@ -83,7 +84,7 @@ def _answer(result: SweepResult) -> str:
 
 
 def _level(result: SweepResult) -> str:
-    return f"a mean {result.job.score_name} of {number(result.job.breaking_point)}"
+    return f"a mean {result.job.score.key} of {number(result.job.breaking_point)}"
 
 
 def _describe_point(result: SweepResult, point: BreakingPoint) -> str:
@@ -132,7 +133,7 @@ def _table(result: SweepResult) -> Table:
     names = job.cells.names
     every = [cell for policy in result.policies for cell in _cells_of(result, policy, unchanged=True)]
     metrics = [
-        key for key in dict.fromkeys(k for cell in every for k in cell.metrics) if key != job.score_name
+        key for key in dict.fromkeys(k for cell in every for k in cell.metrics) if key != job.score.key
     ]
     columns: dict[str, list[Cell]] = {}
     if len(result.policies) > 1:
@@ -146,7 +147,7 @@ def _table(result: SweepResult) -> Table:
         columns["episodes"] = [cell.episodes for cell in every]
     if any(cell.failed for cell in every):
         columns["failed"] = [cell.failed for cell in every]
-    header = [*columns, f"mean {job.score_name}", "95% CI", "change", "95% CI", *metrics]
+    header = [*columns, f"mean {job.score.key}", "95% CI", "change", "95% CI", *metrics]
     rows = [
         [
             *(column[row] for column in columns.values()),
@@ -207,7 +208,7 @@ def _line(label: str, cells: Sequence[CellResult], name: str, paired: bool = Fal
 
 def _curves(result: SweepResult, name: str) -> Iterator[Lines]:
     job = result.job
-    score = job.score_name
+    score = job.score.key
     log_x = not result.breaking_points and _is_logarithmic(job.cells.axes[name])
     note = _BANDS
     reference = job.breaking_point
@@ -227,7 +228,7 @@ def _curves(result: SweepResult, name: str) -> Iterator[Lines]:
 
 
 def _categories(result: SweepResult) -> Iterator[Intervals]:
-    score = result.job.score_name
+    score = result.job.score.key
     titles = [cell.scenario or cell.title for cell in _cells_of(result, result.policies[0])]
     means, changes = (
         [Values(policy, *_figures(_cells_of(result, policy), paired)) for policy in result.policies]
@@ -240,7 +241,7 @@ def _categories(result: SweepResult) -> Iterator[Intervals]:
 
 def _heat_maps(result: SweepResult, axes: dict[str, list[Any]]) -> Iterator[Heatmap]:
     """For each two conditions. Any others are averaged over."""
-    score = result.job.score_name
+    score = result.job.score.key
     shape = [len(values) for values in axes.values()]
     names = list(axes)
     for (up, across), policy in itertools.product(itertools.combinations(names, 2), result.policies):
@@ -279,7 +280,7 @@ def _curve_families(result: SweepResult, axes: dict[str, list[Any]]) -> Iterator
     if len(axes) > 2 or not _is_numeric(axes[across]):
         return
     places = np.unique(np.linspace(0, len(axes[family]) - 1, _MOST_CURVES).round().astype(int))
-    score = result.job.score_name
+    score = result.job.score.key
     for policy in result.policies:
         cells = _cells_of(result, policy)
         lines = [
@@ -330,7 +331,7 @@ def _describe_effects(result: SweepResult, cell: CellResult) -> str:
 
 
 def _drawn_curves(result: SweepResult, groups: list[list[CellResult]]) -> Iterator[Lines]:
-    score = result.job.score_name
+    score = result.job.score.key
     for cells in groups:
         conditions = cells[0].conditions
         draws = {name: draw for name, value in conditions.items() if (draw := Draw.of(name, value))}
@@ -395,10 +396,10 @@ def _worst(result: SweepResult) -> Iterator[Block]:
         f"Cell {worst.cell} of {worst.policy} has {worst.title}{change}.{picked * (len(result.cells) > 1)}"
     )
     episodes: list[list[Cell]] = [
-        [str(episode), str(seed), "failed" if math.isnan(score) else score]
+        [str(episode), str(seed), "none" if math.isnan(score) else score]
         for episode, seed, score in worst.worst
     ]
-    yield Table("Its worst episodes", ["episode", "seed", result.job.score_name], episodes)
+    yield Table("Its worst episodes", ["episode", "seed", result.job.score.key], episodes)
     which = ["--cell", str(worst.cell), *(["--policy", worst.policy] if len(result.policies) > 1 else [])]
     yield Text("To run the worst again, and to save every step of them all:")
     replay = shlex.join(["farm", "replay", str(result.run), str(worst.worst[0][0]), *which])

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,7 @@ from farm.report.document import Failure
 from farm.report.numbers import count, listed, percent
 from farm.stats.crossing import Search
 from farm.stats.moments import LEVEL, Interval
-from farm.stats.paired import paired_difference
 from farm.stats.sensitivity import Effect, effects
-from farm.stats.summary import is_rate, summarize
 from farm.store.results import Activity
 
 if TYPE_CHECKING:
@@ -54,7 +52,7 @@ class CellResult:
     metrics: dict[str, dict[str, Any]]
     by: dict[str, Any]
     worst: list[tuple[int, int, float]]
-    """The number, seed and score of its worst episodes. Failed ones come first."""
+    """The number, seed and score of its worst episodes. Those with none come first."""
     effects: list[Effect]
     """Of the conditions that are drawn for each episode."""
 
@@ -142,6 +140,7 @@ class SweepResult(RunResult):
         self.breaking_points = list(map(self._breaking_point, self.policies, searches))
         self._marks: dict[int, dict[int, bytes]] = defaultdict(dict)
         self._caveats: dict[str, str] = {}
+        self._lacking: Counter[str] = Counter()
         self._unpushed = self._pushed = 0
         unchanged = [rows for policy in range(len(job.specs)) if (rows := read(policy, 0))]
         self.unchanged = [self._measure(policy, 0, rows, rows) for policy, rows in enumerate(unchanged)]
@@ -163,7 +162,7 @@ class SweepResult(RunResult):
     def worst(self, policy: str | None = None) -> CellResult | None:
         """The cell with the worst mean, of one policy or of all. One that only failed is worse than any."""
         cells = [cell for cell in self.cells if policy in (None, cell.policy) and cell.episodes + cell.failed]
-        return min(cells, key=lambda cell: _badness(self.job.sign * cell.mean), default=None)
+        return min(cells, key=lambda cell: _badness(self.job.score.sign * cell.mean), default=None)
 
     def to_json(self) -> dict[str, Any]:
         optional = {
@@ -175,7 +174,7 @@ class SweepResult(RunResult):
             "seconds": self.seconds,
             "verified": self.verified,
             "steps": self.steps,
-            "score": self.job.score_name,
+            "score": self.job.score.key,
             "cells": [cell.to_json() for cell in self.cells],
             "unchanged": [cell.to_json() for cell in self.unchanged],
             **{key: value for key, value in optional.items() if value},
@@ -189,12 +188,13 @@ class SweepResult(RunResult):
         job = self.job
         conditions = job.cells.conditions[cell]
         figures = PolicyResult(job.specs[policy], rows)
-        scores = job.scores(rows)
-        before = _aligned(job.scores(unchanged), unchanged, rows)
-        rate = job.has_rates and is_rate(np.concatenate([scores, before]))
-        summary = summarize(scores[~np.isnan(scores)], rate)
-        change = paired_difference(scores, before, LEVEL, rate)
-        order = np.argsort(np.nan_to_num(job.sign * scores, nan=-np.inf), kind="stable")[:_WORST_EPISODES]
+        scores = rows.values
+        before = _aligned(unchanged, rows)
+        summary = figures.summary
+        change = job.score.difference(scores, before)
+        order = np.argsort(np.nan_to_num(job.score.oriented(scores), nan=-np.inf), kind="stable")[
+            :_WORST_EPISODES
+        ]
         result = CellResult(
             policy=figures.policy,
             cell=cell,
@@ -213,6 +213,8 @@ class SweepResult(RunResult):
             effects=effects(_drawn_values(conditions, rows), scores, scores - before),
         )
         self.steps += figures.steps
+        if cell and figures.lacking:
+            self._lacking[result.title] += figures.lacking
         self._note(policy, result, rows, unchanged)
         if summary.caveat and summary.count:
             self._caveats[f"Cell {cell} of {result.policy}"] = summary.caveat
@@ -238,18 +240,17 @@ class SweepResult(RunResult):
 
     def _find_leader(self, cell: int, played: list[Episodes]) -> None:
         job = self.job
-        scores = [job.sign * _aligned(job.scores(rows), rows, played[0]) for rows in played]
+        scores = [_aligned(rows, played[0]) for rows in played]
         if any(np.isnan(each).all() for each in scores):
             return
-        best = int(np.argmax([np.nanmean(each) for each in scores]))
+        best = int(np.argmax([job.score.sign * np.nanmean(each) for each in scores]))
         comparisons = (len(job.cells.conditions) - 1) * math.comb(len(scores), 2)
         level = 1 - (1 - LEVEL) / comparisons
-        rate = job.has_rates and is_rate(np.abs(np.concatenate(scores)))
-        leads = [paired_difference(scores[best], each, level, rate) for each in scores]
+        leads = [job.score.difference(scores[best], each, level) for each in scores]
         tied = [
             name
             for index, (name, lead) in enumerate(zip(self.policies, leads, strict=True))
-            if index != best and not (lead.significant and lead.difference > 0)
+            if index != best and not (lead.significant and job.score.sign * lead.difference > 0)
         ]
         self.leaders.append(Leader(cell, self.policies[best], tied))
 
@@ -277,11 +278,17 @@ class SweepResult(RunResult):
         every = [*self.unchanged, *self.cells]
         if missing := sum(cell.missing for cell in every):
             yield f"The sweep lacks {count(missing, 'episode')} or more. `farm resume` runs the rest."
-        if job.failed_return is None and (failing := [cell for cell in every if cell.failed]):
+        failed_score = job.failed_return if job.score.is_return else job.score.failed
+        if failed_score is None and (failing := [cell for cell in every if cell.failed]):
             yield (
                 f"{count(sum(cell.failed for cell in failing), 'episode')} failed and are in no statistic, "
                 f"which may flatter their cells: {listed(cell.title for cell in failing)}. "
-                "--failed-return gives them a score."
+                f"{job.score.failure_flag} gives them a score."
+            )
+        if self._lacking:
+            yield (
+                f"{count(self._lacking.total(), 'episode')} gave no {job.score.key} and are in no statistic, "
+                f"in these cells: {listed(self._lacking)}."
             )
         if job.precision and not missing:
             wide = [cell.title for cell in self.cells if not cell.ci[1] - cell.ci[0] <= 2 * job.precision]
@@ -334,12 +341,12 @@ def _badness(score: float) -> float:
     return -math.inf if math.isnan(score) else score
 
 
-def _aligned(values: np.ndarray, rows: Episodes, like: Episodes) -> np.ndarray:
-    """The values of `rows` for the episodes of `like`, with NaN for those that it lacks."""
+def _aligned(rows: Episodes, like: Episodes) -> np.ndarray:
+    """The scores of `rows` for the episodes of `like`, with NaN for those that it lacks."""
     if np.array_equal(rows.numbers, like.numbers):
-        return values
+        return rows.values
     spread = np.full(max(rows.wanted, like.wanted), np.nan)
-    spread[rows.numbers] = values
+    spread[rows.numbers] = rows.values
     return spread[like.numbers]
 
 

@@ -197,3 +197,14 @@ def test_the_command_gives_one_export_after_a_kill_and_a_top_up(sweep, tmp_path)
     assert [cell["conditions"] for cell in resumed["cells"]] == [{"attr.force_mag": 2}, {"obs-noise": 0.5}]
     assert resumed["cells"][1]["change_ci"] == list(unbroken.cells[1].change_ci)
     assert exported_rows(unbroken.run)[-1]["scenario"] == "'=blind"
+
+
+def test_another_score_decides_the_cells_and_the_worst(sweep):
+    rates = sweep("random", RAMP, vary={"attr.load": [1, 5, 10]}, score="is_success", episodes=40)
+    successes = sum(row["is_success"] == "1.0" for row in exported_rows(rates.run) if row["cell"] == "2")
+    assert [cell.mean for cell in rates.cells] == [1, successes / 40, 0]
+    assert rates.cells[2].ci == pytest.approx(tuple(stats.binomtest(0, 40).proportion_ci()))
+    costs = sweep("random", RAMP, vary={"attr.load": [1, 5]}, score="cost", minimize=True, episodes=5)
+    frame = costs.to_pandas()
+    assert costs.worst().conditions == {"attr.load": 5}
+    assert costs.worst().worst[0][2] == frame["cost"].max()
