@@ -65,7 +65,7 @@ def show(result: "Result", as_json: bool, warned: Sequence[str] = ()) -> int:
     from farm.report.printing import print_json, print_result
 
     if as_json:
-        print_json(result.to_json(), result.document(), warned)
+        print_json(getattr(result, "lazy_json", result.to_json)(), result.document(), warned)
     else:
         print_result(result.document(), warned)
     return getattr(result, "exit_status", 0 if result.clean else 1)

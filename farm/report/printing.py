@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -26,7 +26,7 @@ def print_result(document: Document, warned: Sequence[str]) -> None:
 
 def print_json(values: dict[str, Any], document: Document | None = None, warned: Sequence[str] = ()) -> None:
     """NaN and infinities become null. The document's failures and warnings go to standard error."""
-    sys.stdout.buffer.write(msgspec.json.encode(values, enc_hook=_from_numpy) + b"\n")
+    sys.stdout.buffer.writelines(_encoded(values))
     sys.stdout.flush()
     if document is None:
         return
@@ -37,6 +37,21 @@ def print_json(values: dict[str, Any], document: Document | None = None, warned:
         if isinstance(block, Text | Code):
             print(printable(block.text), file=sys.stderr)
     _print_warnings(document, warned)
+
+
+def _encoded(values: dict[str, Any]) -> Iterator[bytes]:
+    """A value that is an iterator is written as a list, and never held whole."""
+    encode = msgspec.json.Encoder(enc_hook=_from_numpy).encode
+    yield b"{"
+    for place, (key, value) in enumerate(values.items()):
+        yield b"," * bool(place) + encode(key) + b":"
+        if isinstance(value, Iterator):
+            yield b"["
+            yield from (b"," * bool(index) + encode(item) for index, item in enumerate(value))
+            yield b"]"
+        else:
+            yield encode(value)
+    yield b"}\n"
 
 
 def _print_warnings(document: Document, warned: Sequence[str]) -> None:

@@ -57,12 +57,17 @@ class ComparisonResult(EvaluationResult):
         return all(result.finished and not (result.failed or result.lacking) for result in self.played)
 
     def to_json(self) -> dict[str, Any]:
+        values = self.lazy_json()
+        return values | {"pairs": list(values["pairs"])}
+
+    def lazy_json(self) -> dict[str, Any]:
+        """With an iterator of the pairs, of which 1,000 policies have half a million."""
         return super().to_json() | {
             "episodes": self.episodes_run,
             "results": [
                 self._entrant_json(contest, place) for contest in self.contests for place in contest.order
             ],
-            "pairs": [_pair_json(contest, pair) for contest in self.contests for pair in contest.pairs()],
+            "pairs": (_pair_json(contest, pair) for contest in self.contests for pair in contest.pairs()),
             "pick": self.pick,
             "winner": self.winner,
             "methods": self.methods and self.methods.to_json(),
