@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from farm.errors import BadInput, did_you_mean
 from farm.files import walk_folders
+from farm.inputs.experiments import Address, Origin, grouped, name_methods
 from farm.inputs.labels import Labels, labels_of, require_used
 from farm.inputs.tables import MissingColumns, read_numbers
 from farm.inputs.yaml_files import read_yaml
@@ -22,7 +23,6 @@ from farm.jobs.episodes.checkpoints import Checkpoints, checkpoint_series
 from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.episodes.score import Score
-from farm.jobs.experiments import Address, Origin, grouped, name_methods
 from farm.jobs.job import load_job
 from farm.policies.names import Label, distinct_names
 from farm.stats.learning_curves import LEAST_POINTS

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import BadInput
+from farm.inputs.experiments import Address, grouped
 from farm.inputs.tables import MissingColumns, read_numbers
 from farm.jobs.analyze.trials import MissingScore, Reading, Samples, head_of
-from farm.jobs.experiments import Address, grouped
 from farm.report.numbers import listed
 
 _ENV_ID = re.compile(r'"env_id"+: *"+([^"]+)"')

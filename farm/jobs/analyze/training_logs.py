@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from farm.errors import BadInput
+from farm.inputs.experiments import Address, cleanrl_environment, grouped, run_folder
 from farm.inputs.tables import MOST_BYTES
 from farm.jobs.analyze import monitors, scalar_logs
 from farm.jobs.analyze.trials import (
@@ -26,7 +27,6 @@ from farm.jobs.analyze.trials import (
     flat_settings,
     grid_step,
 )
-from farm.jobs.experiments import Address, cleanrl_environment, grouped, run_folder
 from farm.policies.names import Label, distinct_names
 from farm.policies.zoo.config import env_args, read_mapping, registering_modules, settings_folder
 from farm.stats.learning_curves import LEAST_POINTS

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from farm.errors import BadInput
+from farm.inputs.experiments import Origin, grouped
 from farm.jobs.compare import report  # noqa: F401
 from farm.jobs.compare.contest import Contest, Raced
 from farm.jobs.compare.result import ComparisonResult
@@ -15,7 +16,6 @@ from farm.jobs.engine import Engine
 from farm.jobs.episodes.entrants import Entrants, PairedJob
 from farm.jobs.episodes.plan import places_by_environment
 from farm.jobs.episodes.result import PolicyResult
-from farm.jobs.experiments import Origin, grouped
 from farm.jobs.job import Plan
 from farm.jobs.session import Session
 from farm.report.numbers import count, number

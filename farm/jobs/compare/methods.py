@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from farm.inputs.experiments import grouped
 from farm.jobs.compare.contest import Contest
 from farm.jobs.episodes.checkpoints import checkpoint_series
 from farm.jobs.episodes.result import PolicyResult
 from farm.jobs.episodes.score import Score
-from farm.jobs.experiments import grouped
 from farm.report.numbers import listed
 from farm.stats import across_runs
 from farm.stats.across_runs import Estimate, Profile, Scores

@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.errors import BadInput
 from farm.inputs.digests import require_unchanged
+from farm.inputs.experiments import grouped
 from farm.jobs.compare.contest import Contest
 from farm.jobs.compare.methods import Methods
 from farm.jobs.compare.result import ComparisonResult
@@ -26,7 +27,6 @@ from farm.jobs.episodes.report import (
     table_of,
 )
 from farm.jobs.episodes.result import PolicyResult
-from farm.jobs.experiments import grouped
 from farm.report.document import (
     Block,
     Cell,

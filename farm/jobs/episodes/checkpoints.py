@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from farm.inputs.experiments import Model, Origin, grouped, origins
 from farm.inputs.labels import Labels, labels_of, require_used
 from farm.jobs.episodes.plan import describe_env, places_by_environment
-from farm.jobs.experiments import Model, Origin, grouped, origins
 from farm.policies.names import Label, distinct_names
 from farm.rollout.spec import RolloutSpec
 from farm.stats.learning_curves import LEAST_POINTS

@@ -14,6 +14,7 @@ from farm.envs.outcomes import metric_column
 from farm.errors import BadInput, RunStopped, did_you_mean
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
+from farm.inputs.experiments import Origin
 from farm.inputs.user_code import shipped_files
 from farm.jobs.engine import Engine
 from farm.jobs.episodes import report  # noqa: F401
@@ -22,7 +23,6 @@ from farm.jobs.episodes.plan import describe_plan
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult, training_facts
 from farm.jobs.episodes.rows import Episodes, export_episodes, read_episodes
 from farm.jobs.episodes.score import Score, missing_key
-from farm.jobs.experiments import Origin
 from farm.jobs.job import Export, Job, Plan, Replanned, Result, roots_of
 from farm.jobs.verification.resume import check_before_adding
 from farm.jobs.verification.rows import Played

@@ -12,12 +12,12 @@ import numpy as np
 from farm.envs.outcomes import FAILED, TRUNCATED
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo
 from farm.errors import BadInput, did_you_mean
+from farm.inputs.experiments import Origin
 from farm.jobs.episodes.checkpoints import was_chosen_here
 from farm.jobs.episodes.groups import Groups, bin_edges
 from farm.jobs.episodes.plan import merge_alike
 from farm.jobs.episodes.rows import Episodes
 from farm.jobs.episodes.score import Score, missing_key
-from farm.jobs.experiments import Origin
 from farm.jobs.job import RunResult
 from farm.report.numbers import count, number
 from farm.rollout.spec import RolloutSpec

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from farm.errors import BadInput
+from farm.inputs.experiments import Model, origins
 from farm.inputs.labels import labels_of, read_labels
-from farm.jobs.experiments import Model, origins
 
 ENV = "CartPole-v1"
 LAYOUTS = {
