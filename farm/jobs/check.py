@@ -106,7 +106,9 @@ class Check(PairedJob, frozen=True, kw_only=True):
         plan = super().plan()
         facts = dict(plan.facts)
         facts["Episodes"] = f"until the verdict, at most {facts['Episodes']}"
-        facts["Check"] = f"{self.specs[self.new].name} passes if it is shown to be {self.bar()}"
+        placed = zip(self.specs, self.training_origins(), strict=True)
+        names = [origin.name if origin else spec.name for spec, origin in placed]
+        facts["Check"] = f"{names[self.new]} passes if it is shown to be {self.bar(names[self.old or 0])}"
         return Plan(list(facts.items()), plan.warnings)
 
     def result(self, run: RunFolder) -> "CheckResult":
@@ -114,14 +116,14 @@ class Check(PairedJob, frozen=True, kw_only=True):
         results = [played[place] for place in (self.new, self.old) if place is not None]
         return CheckResult(run.path, results, Activity.load(run.results), self, self._decide(run))
 
-    def bar(self) -> str:
-        """What a policy must be, in words."""
+    def bar(self, old: str) -> str:
+        """What a policy must be, in words. `old` names the old one, if there is one."""
         if self.old is None:
             bar = f"at {'most' if self.score.minimize else 'least'} {number(self.at_least)}"
         elif self.tolerance:
-            bar = f"no more than {number(self.tolerance)} worse than {self.specs[self.old].name}"
+            bar = f"no more than {number(self.tolerance)} worse than {old}"
         else:
-            bar = f"better than {self.specs[self.old].name}"
+            bar = f"better than {old}"
         return f"{bar} in {self.score.mean_name}"
 
     def _decide(self, run: RunFolder) -> Decision:
@@ -231,7 +233,7 @@ def _describe(result: CheckResult) -> Document:
 
 def _answer(result: CheckResult) -> str:
     job, decision = result.job, result.decision
-    name = result.results[0].label
+    name, old = result.results[0].label, result.results[-1].label
     if not decision.over:
         return f"Undecided: the check of {name} is not finished. `farm resume` goes on with it."
     if decision.ci is None:
@@ -243,16 +245,16 @@ def _answer(result: CheckResult) -> str:
     found = f"{figure} {estimate(decision.mean, *decision.ci)} over {count(result.episodes, 'episode')}."
     if result.verdict == "undecided":
         return (
-            f"Undecided: {name} is not shown to be {job.bar()}. {found} "
+            f"Undecided: {name} is not shown to be {job.bar(old)}. {found} "
             "`farm resume --add N` allows more episodes."
         )
     if result.passed:
-        return f"Pass: {name} is {job.bar()}. {found}"
+        return f"Pass: {name} is {job.bar(old)}. {found}"
     if job.old is None:
         side = "above" if job.score.minimize else "below"
         return f"Fail: {name} is {side} {number(job.at_least)} in {job.score.mean_name}. {found}"
     margin = f"more than {number(job.tolerance)} " if job.tolerance else ""
-    return f"Fail: {name} is {margin}worse than {result.results[1].label} in {job.score.mean_name}. {found}"
+    return f"Fail: {name} is {margin}worse than {old} in {job.score.mean_name}. {found}"
 
 
 def _chart(result: CheckResult) -> Iterator[Block]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home, walk_folders
+from farm.inputs.experiments import grouped, run_folder
 from farm.policies.artifact import FoundPolicy, ModelFile, TrainingConfig
 from farm.policies.formats import FORMATS, NotAModel
 from farm.policies.names import Label, distinct_names
@@ -115,10 +116,21 @@ def _pick_from_tree(root: Path, checkpoints: str | None) -> list[_Pick]:
         picks += [_Pick(models[model], model, run) for model in chosen]
         if run and not chosen:
             passed_over.append(str(folder.relative_to(root)))
+    if checkpoints == "final":
+        picks = _last_of_each_run(picks)
     if picks and passed_over:
         warning = f"These runs have no best_model.zip and are left out: {', '.join(passed_over)}."
         picks[0] = replace(picks[0], warnings=(warning,))
     return picks
+
+
+def _last_of_each_run(picks: list[_Pick]) -> list[_Pick]:
+    """A folder such as `checkpoints` offers its last model only for a run that has no final one."""
+    kept = []
+    for run in grouped(picks, lambda pick: run_folder(pick.model.path.parent)).values():
+        finals = [pick for pick in run if pick.model.is_final]
+        kept += finals or [max(run, key=lambda pick: (not pick.model.is_best, pick.model.steps))]
+    return kept
 
 
 def _folders_of_models(root: Path) -> Iterator[tuple[Path, dict[ModelFile, str]]]:

@@ -199,6 +199,10 @@ def _learning_curves(results: Sequence[PolicyResult]) -> Iterator[Block]:
 def _one(scored: Sequence[PolicyResult]) -> Iterator[Block]:
     for result in scored:
         summary = result.summary
+        if result.rows.score.is_rate([result.scores]):
+            yield Facts([("Endings", _endings(result))])
+            yield _running_mean(result)
+            continue
         quantiles = ", ".join(f"{share:.0%}: {number(value)}" for share, value in summary.quantiles.items())
         yield Facts(
             [

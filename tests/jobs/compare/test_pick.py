@@ -1,5 +1,7 @@
 """From a tree of methods, training seeds and checkpoints to a table and a figure."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from stable_baselines3 import PPO
 import farm
 from farm.errors import BadInput
 from farm.jobs.analyze.logs import find_trials
+from farm.policies.checkpoints import find_policies
 from farm.report.document import Lines, Table
 from farm.seeds import HELD_OUT
 from tests.commands import exported_rows
@@ -119,3 +122,10 @@ def test_a_best_model_that_these_seeds_chose_is_warned_of(compare, evaluate, tmp
     assert not any(
         "same seeds" in w for w in compare(tmp_path / "exp", checkpoints="best", seed=1, **flags).warnings
     )
+
+
+def test_a_run_has_one_final_model_though_its_checkpoints_have_a_folder(tree, tmp_path):
+    copy = shutil.copytree(tree / "ppo", tmp_path / "ppo")
+    shutil.copy(copy / "seed0/checkpoints/rl_model_300_steps.zip", copy / "seed0/final.zip")
+    found = find_policies([str(copy)], "final")
+    assert [each.name for each in found] == ["final", "rl_model_300_steps"]
