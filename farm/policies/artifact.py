@@ -3,15 +3,19 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from farm.errors import BadInput
 from farm.inputs.wrappers import WrapperSpec
 from farm.spaces import Space
 from farm.work import FileRef
 
 _CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
+
+Lowering = Literal["all", "dense", "none"]
+"""Which networks run on farm's kernel: all that can, only plain dense ones, or none."""
 
 
 class TrainingConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,9 +42,12 @@ class ModelFile:
     stem: str
     """Its name without the format's suffix."""
     steps: int = 0
-    off_policy: bool = False
+    hides_normalization: bool = False
+    """Nothing in the file would show that it was trained behind VecNormalize."""
     trained_behind_normalization: bool = False
     """Known only for an on-policy model. Normalising rewards alone sets it too."""
+    is_numbered: bool = False
+    """It is one of a series of checkpoints, though CheckpointCallback did not name it."""
 
     @property
     def checkpoint(self) -> re.Match[str] | None:
@@ -53,7 +60,7 @@ class ModelFile:
 
     @property
     def is_final(self) -> bool:
-        return not self.checkpoint and not self.is_best
+        return not (self.checkpoint or self.is_numbered or self.is_best)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class StatisticsChoice:
     borrowed: bool = False
     """The names do not show that the file was saved together with the model."""
     warnings: tuple[str, ...] = ()
+    is_given: bool = False
+    """Only `--normalize` ties it to the model."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +85,15 @@ class FoundPolicy:
     path: Path | None = None
     reference: str = ""
     """`module:name`, for a policy that is code."""
+    loader: str = ""
+    """The user's `module:function` that makes the policy from its file."""
+    lower: Lowering = "all"
     statistics: StatisticsChoice = StatisticsChoice()
     training: TrainingConfig | None = None
     """None for a policy that had no training run, and so plays the environment of those beside it."""
     training_seed: int | None = None
+    training_steps: int | None = None
+    """As far as the file's name or description tells."""
     warnings: tuple[str, ...] = ()
 
 
@@ -93,7 +107,17 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     """Their names in `FORMATS` and `RUNTIMES`."""
     algorithm: str = ""
     source: FileRef | None = None
+    attachments: dict[str, FileRef] = {}
+    """Files that belong to the source, such as external weights, by their path from its folder."""
     reference: str = ""
+    loader: str = ""
+    """The `module:function` that makes the policy from its source."""
+    output: str = ""
+    """Which of a network's outputs gives the action."""
+    reading: str = ""
+    """For the plan: how what the policy gives becomes an action, unless its library settles that."""
+    samples: bool = True
+    """Whether `--stochastic` has anything to draw from."""
     statistics: FileRef | None = None
     """The VecNormalize file, if it normalises observations."""
     observations: Space | None = None
@@ -108,9 +132,23 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     """The statistics were saved at another point of training than the weights."""
     training_steps: int | None = None
     training_seed: int | None = None
+    lower: Lowering = "dense"
+    """As it was read. The first release lowered only dense networks."""
     why_not_lowered: str = ""
     warnings: list[str] = []
     modules: list[str] = []
     """Top-level modules, other than farm's own dependencies, that a worker imports to load the policy."""
     code: dict[str, FileRef] = {}
     """The user's own modules that it imports."""
+
+    def inputs(self) -> list[FileRef]:
+        """The files, other than code, whose change would change its actions."""
+        return [file for file in (self.source, self.statistics, *self.attachments.values()) if file]
+
+    def require_runtime(self, now: str) -> None:
+        """Refuses to go on with a run on another runtime, whose last bits would differ."""
+        if now != self.runtime:
+            raise BadInput(
+                f"{self.name} took the {self.runtime} path when the run began and takes the {now} path now, "
+                "so its code or a library has changed. Go back to that version, or start a new run."
+            )

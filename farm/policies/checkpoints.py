@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +12,14 @@ from farm.files import expand_home, walk_folders
 from farm.inputs.experiments import grouped, run_folder
 from farm.policies.artifact import FoundPolicy, ModelFile, TrainingConfig
 from farm.policies.formats import FORMATS, NotAModel
+from farm.policies.formats.loader import loadable_file, may_hold_weights
 from farm.policies.names import Label, distinct_names
+from farm.policies.objects import FOLDER_MARKERS
 from farm.policies.vec_normalize import choose_statistics
 from farm.policies.zoo.config import ZooRun, read_run, settings_folder
 
 CHECKPOINTS = ("final", "best", "all")
+_LOADER = "loader"
 
 
 @dataclass(frozen=True)
@@ -27,38 +31,68 @@ class _Pick:
 
 
 def find_policies(
-    paths: Sequence[str], checkpoints: str | None = None, normalize: str | None = None
+    paths: Sequence[str],
+    checkpoints: str | None = None,
+    normalize: str | None = None,
+    loader: str | None = None,
 ) -> list[FoundPolicy]:
     """The models in the order given, and those of one folder in order of training steps."""
+    return [found for group in find_groups(paths, checkpoints, normalize, loader) for found in group]
+
+
+def find_groups(
+    paths: Sequence[str], checkpoints: str | None, normalize: str | None, loader: str | None
+) -> list[list[FoundPolicy]]:
+    """The same, with a list for each path."""
     if checkpoints not in (None, *CHECKPOINTS):
         raise BadInput(f"--checkpoints must be final, best or all, not {checkpoints!r}.")
-    picks = [pick for path in paths for pick in _usable(_expand(os.fspath(path), checkpoints), normalize)]
+    texts = [os.fspath(path) for path in paths]
+    loaded = _for_loader(texts, checkpoints) if loader else []
+    groups = [_usable(_expand(text, checkpoints, text in loaded), normalize) for text in texts]
+    picks = [pick for group in groups for pick in group]
     several = len({pick.model.path for pick in picks if pick.model.is_final}) > 1
-    return [
-        FoundPolicy(
-            name,
+    names = iter(distinct_names(_labels(picks)))
+
+    def found(pick: _Pick) -> FoundPolicy:
+        return FoundPolicy(
+            next(names),
             pick.format,
             pick.model.path,
+            loader=loader if loader and pick.format == _LOADER else "",
             statistics=choose_statistics(pick.model, pick.run, normalize, several),
             training=pick.run.training if pick.run else TrainingConfig(),
             training_seed=pick.run.seed if pick.run else None,
+            training_steps=pick.model.steps if pick.model.is_numbered else None,
             warnings=pick.warnings,
         )
-        for name, pick in zip(distinct_names([_label(pick) for pick in picks]), picks, strict=True)
-    ]
+
+    return [[found(pick) for pick in group] for group in groups]
 
 
-def _expand(text: str, checkpoints: str | None) -> list[_Pick]:
+def _for_loader(texts: list[str], checkpoints: str | None) -> list[str]:
+    """The paths that farm cannot read by itself, or all of them if there are none such."""
+    if not texts:
+        raise BadInput("--loader is for policies that are files, and none is. Drop it.")
+    unread = []
+    for text in texts:
+        try:
+            _expand(text, checkpoints, by_loader=False)
+        except BadInput:
+            unread.append(text)
+    return unread or texts
+
+
+def _expand(text: str, checkpoints: str | None, by_loader: bool) -> list[_Pick]:
     if not text.strip():
-        raise BadInput("The policy's path is empty. Give an SB3 zip or a folder of them.")
+        raise BadInput("The policy's path is empty. Give a policy's file or a folder of them.")
     try:
         path = expand_home(text)
-        zipped = Path(f"{path}.zip")
-        if path.is_dir() and (picks := _pick_from_tree(path.resolve(), checkpoints)):
+        if path.is_dir() and (picks := _pick_from_tree(path.resolve(), checkpoints, by_loader)):
             return picks
-        for file in (path, zipped):
-            if file.is_file():
-                format_name, model = _identify(_real_file(file), FORMATS)
+        for file in (path, Path(f"{path}.zip")):
+            if os.path.isfile(file):  # noqa: PTH113  (Path.is_file raises for a name that is too long.)
+                real = _real_file(file)
+                format_name, model = (_LOADER, loadable_file(real)) if by_loader else _identify(real, FORMATS)
                 return [_Pick(format_name, model, _zoo_run(model.path.parent))]
         raise _nothing_at(path, checkpoints)
     except OSError as error:
@@ -93,7 +127,10 @@ def _nothing_at(path: Path, checkpoints: str | None) -> BadInput:
         return BadInput(f"{path} is an unpacked model. Give the zip itself.")
     if checkpoints == "best":
         return BadInput(f"There is no best_model.zip in {path}. Use --checkpoints final or all.")
-    return BadInput(f"There is no SB3 model in {path}. Give the folder or the zip that training wrote.")
+    return BadInput(
+        f"There is no SB3 model in {path}, and no ONNX, TorchScript, torch.export or CleanRL file. Give the "
+        "folder or the file that training wrote. Other checkpoints need --loader module:function."
+    )
 
 
 def _real_file(path: Path) -> Path:
@@ -107,12 +144,15 @@ def _zoo_run(folder: Path) -> ZooRun | None:
     return read_run(settings) if settings else None
 
 
-def _pick_from_tree(root: Path, checkpoints: str | None) -> list[_Pick]:
+def _pick_from_tree(root: Path, checkpoints: str | None, by_loader: bool) -> list[_Pick]:
+    folders: dict[Path, dict[ModelFile, str]] = {}
+    for folder, models in _loadable_folders(root) if by_loader else _folders_of_models(root):
+        folders.setdefault(folder, {}).update(models)
     picks: list[_Pick] = []
     passed_over = []
-    for folder, models in _folders_of_models(root):
-        run = _zoo_run(folder)
+    for folder, models in folders.items():
         chosen = _choose(list(models), checkpoints)
+        run = _zoo_run(folder)
         picks += [_Pick(models[model], model, run) for model in chosen]
         if run and not chosen:
             passed_over.append(str(folder.relative_to(root)))
@@ -146,6 +186,19 @@ def _folders_of_models(root: Path) -> Iterator[tuple[Path, dict[ModelFile, str]]
             yield folder, models
 
 
+def _loadable_folders(root: Path) -> Iterator[tuple[Path, dict[ModelFile, str]]]:
+    """The same for a loader. A checkpoint that is a folder counts as a model of the folder above."""
+    checkpoints: list[Path] = []
+    for folder, files in walk_folders(root):
+        if checkpoints and folder.is_relative_to(checkpoints[-1]):
+            continue
+        if markers := [name for name in files if name in FOLDER_MARKERS]:
+            checkpoints.append(folder)
+            yield folder.parent, {loadable_file(folder.resolve() / markers[0]): _LOADER}
+        elif paths := [folder.resolve() / name for name in files if may_hold_weights(folder / name)]:
+            yield folder, dict.fromkeys(map(loadable_file, paths), _LOADER)
+
+
 def _identify(path: Path, formats: Iterable[str]) -> tuple[str, ModelFile]:
     refusal = NotAModel(f"{path} holds no policy that farm can read.")
     for name in formats:
@@ -170,9 +223,17 @@ def _choose(models: list[ModelFile], checkpoints: str | None) -> list[ModelFile]
     return finals or by_steps
 
 
-def _label(pick: _Pick) -> Label:
+def _labels(picks: list[_Pick]) -> list[Label]:
+    """Files that differ only in their suffix, as two exports of one policy do, keep it."""
+    stems = Counter((model.path.parent, model.stem) for model in {pick.model for pick in picks})
+    return [_label(pick, keeps_suffix=stems[pick.model.path.parent, pick.model.stem] > 1) for pick in picks]
+
+
+def _label(pick: _Pick, keeps_suffix: bool) -> Label:
     """`ppo/CartPole-v1_1` for a Zoo run, with the file added for its other models. Otherwise the file."""
     model, run = pick.model, pick.run
+    if keeps_suffix:
+        model = replace(model, stem=model.path.name)
     *above, folder = model.path.parent.parts
     if not run or run.settings == model.path.parent:
         return Label((*above, folder, model.stem), 1)

@@ -1,7 +1,6 @@
 """From what a user gives as a policy to its artifact and its files, through whichever format takes it."""
 
 import dataclasses
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,10 +12,10 @@ from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref, require_unchanged
 from farm.kernels.network import encode_scalings
-from farm.policies.artifact import FoundPolicy, PolicyArtifact
-from farm.policies.checkpoints import find_policies
+from farm.policies.artifact import FoundPolicy, PolicyArtifact, StatisticsChoice
+from farm.policies.checkpoints import find_groups
 from farm.policies.formats import FORMATS, POLICY_CACHE
-from farm.policies.vec_normalize import load_statistics, with_statistics
+from farm.policies.vec_normalize import given_statistics, load_statistics, with_statistics
 from farm.work import FileRef
 
 Policy = str | FoundPolicy
@@ -44,24 +43,26 @@ def capture_policy(policy: Any, folder: Path, normalize: Any) -> Policy:
     for name in FORMATS:
         if found := FORMATS[name].capture(policy, folder, normalize):
             return dataclasses.replace(found, format=name)
-    raise BadInput(f"A {type(policy).__name__} is not a policy. Give a model, a path or an agent's class.")
+    raise BadInput(
+        f"A {type(policy).__name__} is not a policy. Give a path, an SB3 model, a torch module, a function, "
+        "a class or an object with predict."
+    )
 
 
 def locate_policies(
-    policies: Sequence[Policy], checkpoints: str | None, normalize: str | None
+    policies: Sequence[Policy], checkpoints: str | None, normalize: str | None, loader: str | None = None
 ) -> Iterator[FoundPolicy]:
     """In the order given. Files are found together, so that their names tell them apart."""
     paths = [policy for policy in policies if isinstance(policy, str) and names_a_file(policy)]
-    files = iter(find_policies(paths, checkpoints, normalize))
-    counts = {path: len(find_policies([path], checkpoints, normalize)) for path in paths[:-1]}
+    files = iter(find_groups(paths, checkpoints, normalize, loader))
     taken: set[str] = set()
     for policy in policies:
         if not isinstance(policy, str):
-            group = [policy]
+            group = [_behind_statistics(policy, normalize, len(policies))]
         elif claimed := claim_policy(policy):
-            group = [claimed]
+            group = [_behind_statistics(claimed, normalize, len(policies))]
         else:
-            group = list(itertools.islice(files, counts.get(policy)))
+            group = next(files)
         for found in group:
             name, copies = found.name, 1
             while name in taken:
@@ -71,13 +72,26 @@ def locate_policies(
             yield dataclasses.replace(found, name=name)
 
 
+def _behind_statistics(found: FoundPolicy, normalize: str | None, count: int) -> FoundPolicy:
+    """`--normalize FILE` holds for a policy that has no training run too."""
+    path = given_statistics(normalize) if normalize else None
+    if found.training or path is None or not FORMATS[found.format].sees_observations:
+        return found
+    notice = (
+        f"It sees observations as {path.name} normalises them. If it expects raw ones, evaluate it apart."
+    )
+    return dataclasses.replace(
+        found, statistics=StatisticsChoice(path, warnings=(notice,) if count > 1 else ())
+    )
+
+
 def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = ()) -> PolicyArtifact:
     """Has its format read the policy, and adds what was found beside it."""
     policy = FORMATS[found.format].read(found, helper, imports)
     policy = replace(
         policy,
         name=found.name,
-        format=found.format,
+        format=policy.format or found.format,
         source=policy.source or (found.path and read_file_ref(found.path)),
         reference=found.reference,
         training_seed=policy.training_seed if found.training_seed is None else found.training_seed,
@@ -86,9 +100,17 @@ def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = 
     return with_statistics(policy, found, found.training.frame_stack if found.training else 1)
 
 
+def check_output_flag(policies: Sequence[PolicyArtifact], asked: str | None) -> None:
+    """Refuses a `--policy-output` that chose nothing."""
+    taken = sorted({policy.output for policy in policies if policy.output})
+    if asked and asked not in taken:
+        known = f"The only output is {', '.join(taken)}" if taken else "It is for ONNX and torch networks"
+        raise BadInput(f"--policy-output: no policy has an output {asked!r}. {known}, so drop the flag.")
+
+
 def policy_files(policy: PolicyArtifact, helper: Helper, imports: Sequence[str] = ()) -> dict[str, FileRef]:
     """The files of its runtime, and "scalings" if observations are normalised."""
-    require_unchanged(filter(None, (policy.source, policy.statistics)))
+    require_unchanged(policy.inputs())
     files = FORMATS[policy.format].files(policy, helper, imports)
     if policy.statistics:
         scalings = load_statistics(policy.statistics).scalings

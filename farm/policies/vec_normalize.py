@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import os
 import pickle
+import re
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 from farm.errors import BadInput
 from farm.files import expand_home
 from farm.inputs.digests import read_file_ref, read_unchanged
+from farm.inputs.experiments import run_folder
 from farm.kernels.network import Scaling
 from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact, StatisticsChoice
 from farm.policies.zoo.config import ZooRun
@@ -22,6 +25,7 @@ from farm.work import FileRef
 
 MOST_BYTES = 2**29
 _USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
+_STATISTICS_FOLDER = re.compile(r"norm|^stat(istic)?s$", re.IGNORECASE)
 _STOCK_CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 _ARRAY_PARTS = ("ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar")
 
@@ -136,7 +140,7 @@ def choose_statistics(
         return _as_asked(model, normalize, needed, own, several)
     if configured is False:
         return StatisticsChoice()
-    if own.is_file():
+    if os.path.isfile(own):  # noqa: PTH113  (Path.is_file raises for a name that is too long.)
         return StatisticsChoice(own)
     folders = [run.settings, model.path.parent] if run else [model.path.parent]
     if not needed:
@@ -146,7 +150,7 @@ def choose_statistics(
             return StatisticsChoice(shared, borrowed=not (run and model.is_final))
     hint = f"there is no {own if model.checkpoint else folders[0] / _USUAL_NAMES[0]}"
     if nearby := _any_statistics(folders):
-        hint += f"; {nearby.name} lies nearby"
+        hint += f"; {os.path.relpath(nearby, model.path.parent)} lies nearby"
     raise missing_statistics(str(model.path), hint)
 
 
@@ -180,30 +184,46 @@ def _as_asked(model: ModelFile, normalize: str, needed: bool, own: Path, several
         waived = "It was trained behind VecNormalize, and runs without the statistics as asked."
         return StatisticsChoice(warnings=(waived,) if needed else ())
     doubt = f"It shows no sign of training behind VecNormalize, but {path.name} is applied as asked."
-    unexpected = not needed and not model.off_policy and model.steps > 0
+    unexpected = not needed and not model.hides_normalization and model.steps > 0
     borrowed = (several or not model.is_final) and path.name != own.name
-    return StatisticsChoice(path, borrowed, (doubt,) if unexpected else ())
+    return StatisticsChoice(path, borrowed, (doubt,) if unexpected else (), is_given=path.name != own.name)
 
 
 def _unused(model: ModelFile, folders: list[Path]) -> tuple[str, ...]:
     """A trained on-policy model would show if it needed them."""
-    if (not model.off_policy and model.steps > 0) or not (nearby := _any_statistics(folders)):
+    if (not model.hides_normalization and model.steps > 0) or not (nearby := _any_statistics(folders)):
         return ()
     return (
-        f"{nearby} lies beside it and is not used. If the model was trained with those statistics, this "
-        "score is wrong: give them with --normalize FILE. Pass --normalize none if it was not.",
+        f"{nearby} lies in its run's folders and is not used. If the model was trained with those "
+        "statistics, this score is wrong: give them with --normalize FILE. Pass --normalize none if it was "
+        "not.",
     )
 
 
 def _any_statistics(folders: list[Path]) -> Path | None:
-    files = [file for folder in folders for file in folder.glob("*.pkl")]
-    files.sort(key=lambda file: (file.name not in _USUAL_NAMES, file.name))
-    return next(filter(_is_statistics, files), None)
+    """In these folders, or else in the other folders of their training run."""
+    runs = [run_folder(folder) for folder in folders]
+    parts = [inner for run in runs for inner in _parts_of(run)]
+    for folder in dict.fromkeys((*folders, *runs, *parts)):
+        files = [file for suffix in ("pkl", "pickle") for file in folder.glob(f"*.{suffix}")]
+        files += folder.glob("*[Nn]orm*")
+        files.sort(key=lambda file: (file.name not in _USUAL_NAMES, file.name))
+        if found := next(filter(_is_statistics, files), None):
+            return found
+    return None
+
+
+def _parts_of(run: Path) -> list[Path]:
+    with contextlib.suppress(OSError):
+        inner = sorted(each for each in run.iterdir() if each.is_dir())
+        return [each for each in inner if run_folder(each) == run or _STATISTICS_FOLDER.search(each.name)]
+    return []
 
 
 def _is_statistics(path: Path) -> bool:
     with contextlib.suppress(OSError), path.open("rb") as file:
-        return b"VecNormalize" in file.read(256)
+        start = file.read(256)
+        return start.startswith(pickle.PROTO) and b"VecNormalize" in start
     return False
 
 
@@ -217,7 +237,7 @@ def with_statistics(policy: PolicyArtifact, found: FoundPolicy, frames: int) -> 
         return policy
     if policy.observations:
         check_fit(statistics, policy.observations, frames, path, policy.name)
-    approximate = found.statistics.borrowed and not statistics.saved_at(policy.training_steps)
+    approximate = _is_from_another_moment(statistics, found.statistics, policy.training_steps)
     warnings = [*policy.warnings, *statistics.warnings]
     if approximate:
         warnings.append(
@@ -225,6 +245,14 @@ def with_statistics(policy: PolicyArtifact, found: FoundPolicy, frames: int) -> 
             "CheckpointCallback(save_vecnormalize=True) keeps statistics for each checkpoint."
         )
     return msgspec.structs.replace(policy, statistics=file, approximate=approximate, warnings=warnings)
+
+
+def _is_from_another_moment(statistics: Statistics, choice: StatisticsChoice, steps: int | None) -> bool:
+    if steps is None or statistics.saved_at(steps):
+        return False
+    # A final model's own may be a little ahead, since each call of learn() counts its resets too.
+    is_far = steps > 0 and abs(statistics.observations_seen - steps) > steps / 100
+    return choice.borrowed or (choice.is_given and is_far)
 
 
 def load_statistics(file: FileRef) -> Statistics:

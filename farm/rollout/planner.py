@@ -15,7 +15,7 @@ from farm.helper import Helper
 from farm.inputs.references import is_reference
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
 from farm.policies.formats import FORMATS
-from farm.policies.sources import Policy, locate_policies, prepare_policy
+from farm.policies.sources import Policy, check_output_flag, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
 from farm.rollout.remedies import RESIDUE, mend, other_warnings, with_one_slot
 from farm.rollout.seats import SeatPlanner
@@ -41,10 +41,10 @@ class Planner:
             return self.plan([first], dataclasses.replace(settings, seats=dict(others)))
         if not policies:
             raise BadInput(
-                "No policy was given. Name an SB3 zip, an RL Zoo folder, `random` or module:Agent."
+                "No policy was given. Name a policy's file, a folder of them, `random` or module:name."
             )
         self._checked = {}
-        found = list(locate_policies(policies, settings.checkpoints, settings.normalize))
+        found = list(locate_policies(policies, settings.checkpoints, settings.normalize, settings.loader))
         trained = [each.training for each in found if each.training]
         specs, refusals = [], {}
         for each in found:
@@ -58,6 +58,7 @@ class Planner:
                     break
         if refusals:
             raise _refusal(refusals, len(specs))
+        check_output_flag([spec.policy for spec in specs], settings.policy_output)
         return specs
 
     def environment(self, name: str, training: TrainingConfig, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
@@ -165,7 +166,9 @@ class Planner:
     def _plan_one(self, found: FoundPolicy, training: TrainingConfig, settings: Settings) -> RolloutSpec:
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
         env, info = self.environment(found.name, training, settings)
-        policy = prepare_policy(dataclasses.replace(found, training=training), self.helper, env.imports)
+        policy = prepare_policy(
+            dataclasses.replace(found, training=training, lower=settings.lower), self.helper, env.imports
+        )
         if info.game:
             return self.place(SeatPlanner(self, env, info, settings).plan(policy, training), settings)
         if settings.seats or settings.openings:

@@ -12,16 +12,19 @@ from farm.seeds import MOST_EPISODES, SEED_COUNT
 
 if TYPE_CHECKING:
     from farm.inputs.wrappers import WrapperSpec
+    from farm.policies.artifact import Lowering
     from farm.work import FileRef
 
 DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
+LOWERINGS = ("all", "dense", "none")
 ENGINES = ("auto", "gymnasium", "envpool")
 """`auto`, and the back ends that can be asked for by name."""
 OWN_SCORES = ("return", "length")
 """Any other score is a metric."""
 
 _ranking = partial(option, group="ranking")
+
 _environment = partial(option, group="environment")
 _episodes = partial(option, group="episodes")
 _code = partial(option, group="code", repeats=True)
@@ -97,6 +100,15 @@ class Settings:
     )
     checkpoints: str | None = _episodes(
         None, "text", "Which models of a folder to take.", words=("final", "best", "all")
+    )
+    loader: str | None = _episodes(
+        None, "text", "A function that makes a policy from a file's path.", metavar="MODULE:FUNCTION"
+    )
+    policy_output: str | None = _episodes(
+        None, "text", "Which of a network's outputs gives the action.", metavar="NAME"
+    )
+    lower: "Lowering" = _episodes(
+        "all", "text", "Which networks run on farm's kernel. [default: all]", words=LOWERINGS
     )
     metrics: Sequence[str] = _episodes(
         (),
@@ -187,6 +199,8 @@ class Settings:
             )
         if self.engine not in ENGINES:
             raise BadInput(f"--engine must be one of {', '.join(ENGINES)}, not {self.engine!r}.")
+        if self.lower not in LOWERINGS:
+            raise BadInput(f"--lower must be one of {', '.join(LOWERINGS)}, not {self.lower!r}.")
         if not all(key.removeprefix("sum:") for key in (*self.metrics, *self.by)):
             raise BadInput(
                 "--metric, --score and --by each need a key of the environment's info, such as is_success."

@@ -130,8 +130,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     def inputs(self) -> list[FileRef]:
         """The files, other than code, whose change would change the rows."""
-        own = [file for file in (self.policy.source, self.policy.statistics, self.env.factory) if file]
-        own += self.info.data.values()
+        own = [*self.policy.inputs(), *filter(None, [self.env.factory]), *self.info.data.values()]
         return own + [file for seat in self.seats for file in seat.spec.inputs()]
 
     def located(self, run: RunFolder) -> Self:

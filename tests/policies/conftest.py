@@ -1,12 +1,19 @@
 import functools
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from farm.helper import Helper
+from farm.inputs.references import resolve_reference
 from farm.policies.checkpoints import find_policies
 from farm.policies.runtimes import build_actor
-from farm.policies.sources import policy_files, prepare_policy
+from farm.policies.sources import capture_policy, policy_files, prepare_policy
+from farm.rollout.planner import Planner
+from farm.rollout.runner import open_runner
+from farm.rollout.settings import Settings
+from farm.work import Batch
 
 
 @pytest.fixture(scope="session")
@@ -31,9 +38,10 @@ def saved(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def prepare(helper):
-    def prepare(path, **options):
+    def prepare(path, lower="dense", **options):
+        """Only dense networks are lowered unless asked, so that the others try the torch path."""
         [found] = find_policies([str(path)], **options)
-        return prepare_policy(found, helper)
+        return prepare_policy(replace(found, lower=lower), helper)
 
     return prepare
 
@@ -45,3 +53,43 @@ def actor_of(helper):
         return build_actor(spec, files, deterministic)
 
     return actor_of
+
+
+class _ThisProcess:
+    """In place of the helper, which would import torch again."""
+
+    def call(self, function, *arguments, timeout=None):
+        return resolve_reference(function)(*arguments)
+
+
+@pytest.fixture(scope="session")
+def plan(tmp_path_factory):
+    """The specs for a policy on a toy, or on `env`."""
+    planner = Planner(_ThisProcess())
+
+    def plan(policy, observations="vector", actions="discrete", masks=False, **options):
+        if "env" not in options:
+            options["env"] = f"tests.policies.toys:{'Toy' if masks else 'Unmasked'}"
+            options["env_args"] = {"observations": observations, "actions": actions}
+        given = capture_policy(policy, tmp_path_factory.mktemp("live"), None)
+        return planner.plan([given], Settings(**options))
+
+    return plan
+
+
+@pytest.fixture(scope="session")
+def returns_of():
+    """Plays a spec's first episodes here, and checks that some have the same bits alone."""
+
+    def returns_of(spec, episodes=40, after_planning=lambda: None):
+        files = {key: Path(file.path) for key, file in spec.files(_ThisProcess()).items()}
+        after_planning()
+        runner = open_runner(spec, 0, files)
+        rows = runner.run(Batch(0, episodes))
+        assert not rows.failures
+        for episode in (episodes - 1, 1):
+            alone = runner.run(Batch(episode, episode + 1))
+            assert alone.columns["return"][0] == rows.columns["return"][episode]
+        return np.asarray(rows.columns["return"])
+
+    return returns_of

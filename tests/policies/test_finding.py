@@ -201,5 +201,6 @@ def test_a_half_written_checkpoint_is_not_passed_over(run):
 
 
 def test_finding_and_preparing_import_nothing_heavy():
-    code = "import sys, farm.policies.sources; print({'torch', 'gymnasium', 'numba'} & set(sys.modules))"
+    code = "import sys, farm.policies.sources as s; [s.FORMATS[name] for name in s.FORMATS]"
+    code += "; print({'torch', 'gymnasium', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -14,7 +14,7 @@ from farm.kernels.dense import TILE
 from farm.kernels.network import Head, Network
 from farm.kernels.policy import PackedPolicy
 from farm.policies.graph.from_torch import Tracer
-from farm.policies.graph.lowering import lower
+from farm.policies.graph.lowering import lower_graph
 from farm.policies.graph.tensors import Graph, Unreadable
 from farm.spaces import Space
 from tests.kernels.networks import box
@@ -121,7 +121,7 @@ def case(name):
 
 
 def network_of(outputs, shape):
-    network = lower(outputs, Space("Box", shape, "float32"), Head("fixed", box(outputs.cells.size)))
+    network = lower_graph(outputs, Space("Box", shape, "float32"), Head("fixed", box(outputs.cells.size)))
     return Network.decode(network.encode())
 
 
@@ -141,11 +141,12 @@ def exported(module, example, opset):
 
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (example,), file, input_names=["x"], opset_version=opset, dynamo=False)
+        torch.onnx.export(
+            module, (example,), file, input_names=["x"], output_names=["y"], opset_version=opset, dynamo=False
+        )
     graph = Graph(example.numel())
-    [result] = read_onnx(
-        onnx.load_from_string(file.getvalue()), graph, {"x": graph.inputs.reshape(*example.shape)}
-    ).values()
+    feeds = {"x": graph.inputs.reshape(*example.shape)}
+    result = read_onnx(onnx.load_from_string(file.getvalue()), graph, feeds, ["y"])["y"]
     return network_of(result, example.shape[1:])
 
 

@@ -57,7 +57,7 @@ def test_the_torch_path_gives_its_reason_and_its_modules(name, reason, modules, 
 @pytest.mark.parametrize("name", ["ppo", "cnn"])
 def test_a_warm_cache_needs_no_helper_and_a_damaged_one_is_rebuilt(name, saved, prepare, helper):
     [found] = find_policies([str(saved(name)[1])])
-    spec = prepare(found.path)
+    spec = prepare(found.path, lower="all")
     assert prepare_policy(found, None) == spec
     [file] = policy_files(spec, None).values()
     for damage in (Path.unlink, lambda path: path.write_bytes(b"torn")):
@@ -89,7 +89,7 @@ def test_user_code_is_named_when_missing_and_never_served_stale(tmp_path, monkey
         patch.syspath_prepend(tmp_path)
         build(Kind(PPO, policy=__import__("edited_policy").Policy)).save(tmp_path / "model.zip")
         del sys.modules["edited_policy"]
-    [found] = find_policies([str(tmp_path)])
+    found = replace(*find_policies([str(tmp_path)]), lower="dense")
     with pytest.raises(BadInput, match="Cannot import 'edited_policy'"):
         prepare_policy(found, helper)
     monkeypatch.chdir(tmp_path)

@@ -63,3 +63,12 @@ class Toy(gym.Env):
         parts = [np.arange(size) != self.np_random.integers(size + 1) for size in self._choices]
         self._mask = np.concatenate(parts) if parts else None
         return self.observation_space.sample()
+
+
+class Unmasked(gym.Env):
+    """The same with no `action_masks`."""
+
+    def __init__(self, **options):
+        toy = Toy(**options)
+        self.observation_space, self.action_space = toy.observation_space, toy.action_space
+        self.reset, self.step = toy.reset, toy.step

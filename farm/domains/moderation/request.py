@@ -133,8 +133,7 @@ def find_one_policy(path: str, normalize: str | None) -> FoundPolicy:
 def check_fit(policy: PolicyArtifact, embeddings: Path, width: int, languages: Sequence[str]) -> None:
     name = policy.name
     seen, actions = policy.observations, policy.actions
-    assert seen and actions
-    if not policy.uses_masks:
+    if not (seen and actions and policy.uses_masks):
         raise BadInput(
             f"{name} is a {policy.algorithm} policy, which takes no masks. Give a MaskablePPO one."
         )

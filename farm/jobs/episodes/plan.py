@@ -22,10 +22,7 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
         else ("Policies", listed(s.name for s in specs)),
         ("Environment", listed(map(describe_env, specs))),
         ("Path", _tallied(map(_describe_path, specs))),
-        (
-            "Actions",
-            _tallied(spec.mode + (", masked" if spec.policy.uses_masks else "") for spec in specs),
-        ),
+        ("Actions", _tallied(map(_describe_actions, specs))),
         ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
     if games := [spec for spec in specs if spec.seats]:
@@ -68,6 +65,11 @@ def describe_env(spec: RolloutSpec) -> str:
 def _describe_path(spec: RolloutSpec) -> str:
     why = spec.policy.why_not_lowered
     return f"{spec.path} (not lowered: {why})" if why else spec.path
+
+
+def _describe_actions(spec: RolloutSpec) -> str:
+    masked = "masked" if spec.policy.uses_masks else ""
+    return ", ".join(filter(None, (spec.mode, masked, spec.policy.reading)))
 
 
 def _describe_limit(spec: RolloutSpec) -> str:

@@ -375,7 +375,13 @@ def _from_policy(path: str, settings: Settings, session: Session) -> PolicyOrigi
             "or from random weights."
         )
     files = {key: Path(file.path) for key, file in spec.files(session.helper).items()}
-    architecture, genome = read_architecture(Network.load(files["network"]), policy.algorithm, policy.name)
+    network = Network.load(files["network"])
+    if not network.is_dense:
+        raise BadInput(
+            f"{policy.name} cannot be evolved, since it is not a plain chain of dense layers. Start from a "
+            "plain MlpPolicy, or from random weights."
+        )
+    architecture, genome = read_architecture(network, policy.algorithm, policy.name)
     scalings = files["scalings"].read_bytes() if "scalings" in files else None
     return PolicyOrigin(spec, architecture, genome[None], architecture.trained_scales(genome), scalings)
 

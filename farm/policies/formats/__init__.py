@@ -3,6 +3,10 @@
 The collector imports these modules, so each leaves torch and the user's code to the helper process.
 """
 
+import contextlib
+import functools
+import hashlib
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +24,12 @@ if TYPE_CHECKING:
 
 POLICY_CACHE = Cache("policies")
 """For what formats make of files, and for the files that they give to workers."""
+_VERSION_FILES = {
+    "stable_baselines3": "version.txt",
+    "sb3_contrib": "version.txt",
+    "torch": "version.py",
+    "onnxruntime": "__init__.py",
+}
 
 
 class NotAModel(BadInput):
@@ -31,6 +41,7 @@ class Format:
 
     takes_wrappers: ClassVar[bool] = False
     """Whether, with no training run of its own, it plays inside the wrappers of the policies beside it."""
+    sees_observations: ClassVar[bool] = True
 
     def may_hold(self, path: Path) -> bool:
         """Whether a file of this name is worth opening when a folder is searched."""
@@ -61,11 +72,38 @@ class Format:
         return {}
 
 
+@functools.cache
+def library_versions() -> str:
+    """For a cache key. Reading the libraries' files is far quicker than importing them."""
+    digest = hashlib.sha256()
+    for package, name in _VERSION_FILES.items():
+        found = importlib.util.find_spec(package)
+        if found and found.origin and (file := Path(found.origin).with_name(name)).is_file():
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def remedy_for_pointer(path: Path) -> str:
+    """What to do if the file is a Git LFS pointer, and otherwise nothing."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            return "It is a Git LFS pointer: run `git lfs pull`."
+    return ""
+
+
 FORMATS: Registry[Format] = Registry(
     {
         "random": "farm.policies.formats.random:RandomFormat",
         "agent": "farm.policies.formats.agent:AgentFormat",
         "rollout": "farm.games.format:RolloutFormat",
         "sb3": "farm.policies.formats.sb3:Sb3Format",
+        "sb3-policy": "farm.policies.formats.sb3_policy:Sb3PolicyFormat",
+        "onnx": "farm.policies.formats.onnx:OnnxFormat",
+        "torchscript": "farm.policies.formats.torch:TorchScriptFormat",
+        "torch-export": "farm.policies.formats.torch:ExportFormat",
+        "torch-module": "farm.policies.formats.torch:PickledModuleFormat",
+        "cleanrl": "farm.policies.formats.cleanrl:CleanRlFormat",
+        "code": "farm.policies.formats.code:CodeFormat",
+        "loader": "farm.policies.formats.loader:LoaderFormat",
     }
 )

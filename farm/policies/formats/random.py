@@ -19,6 +19,7 @@ RANDOM = "random"
 
 class RandomFormat(Format):
     takes_wrappers = True
+    sees_observations = False
 
     def claim(self, text: str) -> FoundPolicy | None:
         return FoundPolicy(RANDOM) if text == RANDOM else None
@@ -31,7 +32,7 @@ class RandomFormat(Format):
         if actions.kind in ("Dict", "Other"):
             raise BadInput(
                 f"`random` draws from Box, Discrete, MultiDiscrete and MultiBinary spaces, "
-                f"and {spec.env.id} has another kind of action. Write an agent with batched_step."
+                f"and {spec.env.id} has another kind of action. Write a function that draws one."
             )
         policy = replace(
             spec.policy, actions=actions, uses_masks=spec.info.has_masks and actions.kind != "Box"

@@ -1,11 +1,9 @@
 """The zip that SB3's `model.save()` writes, and a live SB3 model or policy."""
 
-import functools
-import hashlib
-import importlib.util
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -13,12 +11,16 @@ from farm.cache import is_intact, source_digest
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE, Format, NotAModel
+from farm.policies.artifact import FoundPolicy, Lowering, ModelFile, PolicyArtifact
+from farm.policies.formats import POLICY_CACHE, Format, NotAModel, library_versions
+from farm.policies.objects import is_sb3
 from farm.policies.sb3.archive import read_model_file
+from farm.policies.zoo.config import is_sampled
 from farm.work import FileRef
 
-_VERSION_FILES = {"stable_baselines3": "version.txt", "sb3_contrib": "version.txt", "torch": "version.py"}
+if TYPE_CHECKING:
+    from farm.rollout.settings import Settings
+    from farm.rollout.spec import RolloutSpec
 
 Loaded = tuple[PolicyArtifact, FileRef]
 """What a model tells, and its network or else the model without its optimisers. That file is a copy, since
@@ -26,15 +28,18 @@ training may overwrite the source."""
 
 
 class Sb3Format(Format):
+    reader: ClassVar[str] = ""
+    """For a file that is not a model's zip, the `module:function` that makes one of it."""
+
     def __init__(self) -> None:
-        self._latest: dict[str, Loaded] = {}
+        self._latest: dict[tuple[str, str], Loaded] = {}
         """Each model's last load, by hash. One with the user's code is not cached, but loads once a run."""
 
     def may_hold(self, path: Path) -> bool:
         """SB3 adds no .zip to a name such as `lr0.01`."""
         return path.suffix.lower() == ".zip" or (path.suffix[1:2].isdigit() and path.is_file())
 
-    def identify(self, path: Path) -> ModelFile:
+    def identify(self, path: Path) -> ModelFile | None:
         try:
             return read_model_file(path)
         except BadInput as error:
@@ -42,51 +47,61 @@ class Sb3Format(Format):
                 raise
             raise NotAModel(str(error)) from error
 
-    def capture(self, policy: Any, folder: Path, normalize: Any) -> FoundPolicy:
+    def capture(self, policy: Any, folder: Path, normalize: Any) -> FoundPolicy | None:
+        if not is_sb3(policy):
+            return None
         # By name, since only a caller that holds a live model has torch loaded.
         snapshots = importlib.import_module("farm.policies.sb3.snapshots")
-        return snapshots.snapshot_model(policy, folder, type(policy).__name__, normalize)
+        found: FoundPolicy = snapshots.snapshot_model(policy, folder, type(policy).__name__, normalize)
+        return found
 
     def read(self, found: FoundPolicy, helper: Helper, imports: Sequence[str]) -> PolicyArtifact:
         assert found.path
         source = read_file_ref(found.path)
-        policy = replace(self._load(source, helper, imports)[0], source=source)
+        policy = replace(
+            self._load(source, found.lower, helper, imports)[0], source=source, lower=found.lower
+        )
+        if policy.training_steps is None:
+            policy = replace(policy, training_steps=found.training_steps)
         if policy.modules:
             return replace(policy, code=helper.call("farm.inputs.user_code:import_own_code", policy.modules))
         return policy
 
+    def adapt(self, spec: "RolloutSpec", settings: "Settings", helper: Helper) -> "RolloutSpec":
+        """A zip outside a Zoo folder samples on the environments where one inside would."""
+        if settings.deterministic is None and is_sampled(spec.env.id, spec.env.wrappers):
+            return replace(spec, deterministic=False)
+        return spec
+
     def files(self, policy: PolicyArtifact, helper: Helper, imports: Sequence[str]) -> dict[str, FileRef]:
         assert policy.source
-        loaded = self._latest.get(policy.source.sha256)
+        loaded = self._latest.get((policy.source.sha256, policy.runtime))
         if not (loaded and is_intact(loaded[1])):
-            loaded = self._load(policy.source, helper, imports)
-        now, file = loaded
-        if now.runtime != policy.runtime:
-            raise BadInput(
-                f"{policy.name} took the {policy.runtime} path when the run began and takes the "
-                f"{now.runtime} path now, so its code or a library has changed. Go back to that version, or "
-                "start a new run."
+            # A run that began on torch stays there, though the policy may be one that is lowered now.
+            loaded = self._load(
+                policy.source, policy.lower if policy.runtime == "lowered" else "none", helper, imports
             )
-        return {"network" if policy.runtime == "lowered" else "model": file}
+        policy.require_runtime(loaded[0].runtime)
+        return runtime_files(loaded)
 
-    def _load(self, source: FileRef, helper: Helper, imports: Sequence[str]) -> Loaded:
-        loaded = POLICY_CACHE.get(cache_key(source), Loaded)
+    def _load(self, source: FileRef, lower: Lowering, helper: Helper, imports: Sequence[str]) -> Loaded:
+        loaded: Loaded | None = POLICY_CACHE.get(cache_key(source, lower), Loaded)
         if not (loaded and is_intact(loaded[1])):
-            loaded = helper.call("farm.policies.sb3.reader:prepare_file", source, [*imports])
-            self._latest[source.sha256] = loaded
+            loaded = helper.call(
+                "farm.policies.sb3.reader:prepare_file", source, lower, self.reader, [*imports]
+            )
+        assert loaded
+        for runtime in ("lowered", "torch"):
+            self._latest.pop((source.sha256, runtime), None)
+        self._latest[source.sha256, loaded[0].runtime] = loaded
         return loaded
 
 
-def cache_key(source: FileRef) -> list[str]:
-    return [source.sha256, source_digest(), _library_versions()]
+def runtime_files(loaded: Loaded) -> dict[str, FileRef]:
+    """Under the key by which the policy's runtime asks."""
+    policy, file = loaded
+    return {"network" if policy.runtime == "lowered" else "model": file}
 
 
-@functools.cache
-def _library_versions() -> str:
-    """Reading their files is far quicker than importing them."""
-    digest = hashlib.sha256()
-    for package, name in _VERSION_FILES.items():
-        found = importlib.util.find_spec(package)
-        if found and found.origin and (file := Path(found.origin).with_name(name)).is_file():
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
+def cache_key(source: FileRef, lower: Lowering) -> list[str]:
+    return [source.sha256, lower, source_digest(), library_versions()]

@@ -1,6 +1,6 @@
 """Reads an ONNX model into the graph. onnxruntime folds its constants, and moves its cells' numbers about."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,13 @@ _MOVES = {
 _MOVED_INPUTS = {"Concat": slice(None), "ScatterND": slice(0, 3, 2), "ScatterElements": slice(0, 3, 2)}
 
 
-def read_onnx(model: onnx.ModelProto, graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Tensor]:
-    """The model's outputs, given a tensor or an array for each input. Raises `Unreadable`."""
+def read_onnx(
+    model: onnx.ModelProto, graph: Graph, feeds: Mapping[str, Any], outputs: Sequence[str]
+) -> dict[str, Tensor]:
+    """These outputs, given a tensor or an array for each input. Raises `Unreadable`."""
     reader = _Reader(model, graph, feeds)
     reader.read(model.graph)
-    return {each.name: graph.tensor(reader.values[each.name]) for each in model.graph.output}
+    return {name: graph.tensor(reader.value(name)) for name in outputs}
 
 
 def open_session(content: bytes) -> onnxruntime.InferenceSession:
@@ -78,13 +80,27 @@ class _Reader:
             self.values.setdefault(initializer.name, numpy_helper.to_array(initializer))
         for node in graph.node:
             try:
-                results = self._results(node, [self.values[name] for name in node.input])
-            except (TypeError, ValueError, AttributeError, IndexError, KeyError, StopIteration):
-                raise Unreadable(f"the kernel has no {node.op_type} with such inputs") from None
-            results = list(results) if isinstance(results, list | tuple) else [results]
-            if any(node.output[len(results) :]):
-                raise Unreadable(f"the kernel has no {node.op_type} with {len(node.output)} outputs")
+                results = self._outputs(node)
+            except Unreadable as reason:
+                # It does no harm unless an output that is wanted depends on it.
+                results = [reason] * len(node.output)
             self.values.update((name, each) for name, each in zip(node.output, results, strict=False) if name)
+
+    def value(self, name: str) -> Any:
+        """A tensor, or an array for a constant."""
+        if isinstance(self.values[name], Unreadable):
+            raise Unreadable(str(self.values[name]))
+        return self.values[name]
+
+    def _outputs(self, node: onnx.NodeProto) -> list[Any]:
+        try:
+            results = self._results(node, [self.value(name) for name in node.input])
+        except (TypeError, ValueError, AttributeError, IndexError, KeyError, StopIteration):
+            raise Unreadable(f"the kernel has no {node.op_type} with such inputs") from None
+        results = list(results) if isinstance(results, list | tuple) else [results]
+        if any(node.output[len(results) :]) or results[0] is None:
+            raise Unreadable(f"the kernel has no {node.op_type} with such outputs")
+        return results
 
     def _results(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         kind, attributes = node.op_type, _Attributes(node, self._opset)

@@ -30,7 +30,7 @@ MOST_WEIGHTS = 2**27
 _NO_CELLS = np.zeros(0, np.int64)
 
 
-def lower(outputs: Tensor, observations: Space, head: Head, latent: Tensor | None = None) -> Network:
+def lower_graph(outputs: Tensor, observations: Space, head: Head, latent: Tensor | None = None) -> Network:
     """What computes `outputs` for `head`. `latent` is for gSDE. Raises `Unreadable` if the kernel cannot."""
     graph = outputs.graph
     results = [outputs.cells.ravel(), _NO_CELLS if latent is None else latent.cells.ravel()]
@@ -53,6 +53,22 @@ def lower(outputs: Tensor, observations: Space, head: Head, latent: Tensor | Non
     if encoder is None and (layers := _plain_chain(program)):
         return Network(observations, layers, head)
     return Network(observations, (), head, program, encoder)
+
+
+def observation_parts(graph: Graph, space: Space) -> dict[str, Tensor]:
+    """The graph's inputs, flat, for each key of a Dict. Any other space is one part, under the empty text."""
+    parts = space.parts if space.kind == "Dict" else {"": space}
+    ends = np.cumsum([part.width for part in parts.values()])
+    return {
+        key: graph.inputs[end - part.width : end]
+        for (key, part), end in zip(parts.items(), ends, strict=True)
+    }
+
+
+def require_allowed(lowering: str, network: Network | None = None, what: str = "it") -> None:
+    """Raises `Unreadable` if `--lower` rules out any network, or this one."""
+    if lowering == "none" or (lowering == "dense" and network and not network.is_dense):
+        raise Unreadable(f"--lower {lowering} leaves {what} to its own runtime")
 
 
 def _needed(graph: Graph, results: list[np.ndarray]) -> tuple[list[Node], list[tuple[Tensor, Tensor]]]:

@@ -45,6 +45,9 @@ RUNTIMES: Registry[Runtime] = Registry(
         "random": "farm.policies.runtimes.native:RandomRuntime",
         "torch": "farm.policies.runtimes.torch:TorchRuntime",
         "agent": "farm.policies.runtimes.agent:AgentRuntime",
+        "python": "farm.policies.runtimes.python:PythonRuntime",
+        "module": "farm.policies.runtimes.model:ModuleRuntime",
+        "onnxruntime": "farm.policies.runtimes.model:OnnxRuntime",
     }
 )
 

@@ -1,15 +1,14 @@
 """Any agent with the NetHack Challenge's interface: `Agent(num_envs, num_actions)` and `batched_step`."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from farm.inputs.references import resolve_reference
 from farm.policies.actor import Actor
 from farm.policies.artifact import PolicyArtifact
+from farm.policies.objects import load_object
 from farm.policies.runtimes import Runtime
 from farm.seeds import SEED_COUNT, seed_global_generators
 from farm.spaces import Observations, Space
@@ -22,9 +21,7 @@ class AgentRuntime(Runtime):
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
         assert policy.actions
-        return AgentActor(
-            load_agent(policy.reference, files.get("agent")), policy.group_slots, policy.actions
-        )
+        return AgentActor(load_object(policy, files), policy.group_slots, policy.actions)
 
 
 class AgentActor:
@@ -83,8 +80,3 @@ class AgentActor:
 def _action_count(actions: Space) -> int:
     """The number of choices, or of values in one action."""
     return actions.sizes[0] if actions.kind == "Discrete" else int(np.prod(actions.shape))
-
-
-def load_agent(reference: str, pickled: Path | None) -> Any:
-    """The class that `module:name` names, or that a Python caller passed."""
-    return pickle.loads(pickled.read_bytes()) if pickled else resolve_reference(reference)

@@ -53,7 +53,7 @@ class LoweredActor:
         seeds: np.ndarray,
         steps: np.ndarray,
     ) -> np.ndarray:
-        actions, unusable = self._policy.act(self._flatten(observations), masks, seeds, steps)
+        actions, unusable = self._policy.act(self._flatten(observations), masks, seeds, steps, slots)
         if unusable is not None:
             raise UnusableOutputs(actions, unusable)
         return actions

@@ -13,20 +13,15 @@ from torch import nn
 
 from farm.kernels.convolution import Convolution, PackedConvolutions
 from farm.kernels.network import Network
-from farm.kernels.streams import uniforms
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
 from farm.policies.device import worker_device
+from farm.policies.generators import borrowed_generators, seed_generators, step_seeds
+from farm.policies.graph.tensors import Unreadable
+from farm.policies.probes import each_part, probe_observations
 from farm.policies.runtimes.native import LoweredActor
-from farm.policies.sb3.chain import Chain, Unreadable, array_of, has_hooks, read_chain
-from farm.policies.sb3.checking import (
-    borrowed_generators,
-    check_outputs,
-    each_part,
-    probe_observations,
-    require_independent_rows,
-    seed_generators,
-)
+from farm.policies.sb3.chain import Chain, array_of, from_zero, has_hooks, read_chain
+from farm.policies.sb3.checking import check_outputs, require_independent_rows
 from farm.policies.sb3.loading import LoadedModel, load_model
 from farm.policies.sb3.lowering import can_lower, dense_layers, evaluate_layers
 from farm.spaces import Observations, Space
@@ -64,7 +59,7 @@ class TorchActor:
         self._owner, self._lstm, self._device = chain.owner, chain.lstm, policy.device
         self._extractor, self._torch_body, chain = _divide(chain)
         space = Space.of(policy.observation_space)
-        probes = probe_observations(space, slots)
+        probes = probe_observations(from_zero(space), slots)
         # Quicker, but a user's own layers may rely on the usual layout.
         channels_last = type(chain.extractor) is NatureCNN
         if channels_last:
@@ -75,9 +70,7 @@ class TorchActor:
             self._memory = tuple(torch.zeros(shape, device=self._device) for _ in range(2))
 
         everyone, fresh = np.arange(slots), np.zeros(slots, np.int64)
-        require_independent_rows(
-            lambda batch: self._features(everyone, batch, fresh), space, slots, self._device
-        )
+        require_independent_rows(lambda batch: self._features(everyone, batch, fresh), space, slots)
         features = self._features(everyone, probes, fresh)
         if features.ndim != 2:
             raise Unreadable("its features are not flat")
@@ -204,7 +197,7 @@ class PaddedPredictActor:
         self.uses_masks = uses_masks
         self._policy, self._size = _with_aligned_inputs(policy), slots
         space = Space.of(policy.observation_space)
-        require_independent_rows(lambda batch: self._predict(batch, None), space, slots, policy.device)
+        require_independent_rows(lambda batch: self._predict(batch, None), space, slots)
 
     def act(
         self,
@@ -250,14 +243,14 @@ class SeededPredictActor:
         seeds: np.ndarray,
         steps: np.ndarray,
     ) -> np.ndarray:
-        device, actions = self._policy.device, []
-        step_seeds = (uniforms(seeds, steps)[:, 0] * 2**32).astype(np.int64)
-        with borrowed_generators(device):
+        actions = []
+        own_seeds = step_seeds(seeds, steps)
+        with borrowed_generators():
             for row, slot in enumerate(slots.tolist()):
                 if self._has_noise:
-                    seed_generators(int(seeds[row]), device)
+                    seed_generators(int(seeds[row]))
                     self._policy.reset_noise()
-                seed_generators(int(step_seeds[row]), device)
+                seed_generators(own_seeds[row])
                 observation = each_part(lambda part, row=row: part[row : row + 1].copy(), observations)
                 mask = None if masks is None else masks[row : row + 1]
                 actions.append(self._predict(slot, observation, mask, fresh=steps[row] == 0))

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from farm.errors import BadInput
 from farm.policies.artifact import ModelFile
-from farm.policies.formats import NotAModel
+from farm.policies.formats import NotAModel, remedy_for_pointer
 
 DATA, WEIGHTS = "data", "policy.pth"
 LIVE_POLICY = "live_policy.pth"
@@ -26,7 +26,7 @@ def read_model_file(path: Path) -> ModelFile:
         path,
         stem=path.stem if path.suffix.lower() == ".zip" else path.name,
         steps=whole_field(data, "num_timesteps") or 0,
-        off_policy=off_policy,
+        hides_normalization=off_policy,
         trained_behind_normalization=not off_policy and data.get("_last_original_obs") is not None,
     )
 
@@ -78,14 +78,13 @@ def _remedy_for_other_zip(names: list[str]) -> str:
     if "parameter_list" in names:
         return "It is from the TensorFlow Stable Baselines, whose models cannot be loaded."
     if any(name.endswith("/data.pkl") for name in names):
-        return "It was written by torch.save or policy.save(). Save the whole model with model.save()."
+        return "It was written by torch.save. Save the whole model with model.save(), or use --loader."
     if any(name.endswith((".zip", f"/{WEIGHTS}")) for name in names):
         return "It holds a folder or another zip: unpack it, and give the zip that model.save() wrote."
     return "Give the zip that model.save() wrote."
 
 
 def _remedy_for_damage(path: Path) -> str:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
-            return "It is a Git LFS pointer: run `git lfs pull`."
-    return "Give the zip that model.save() wrote; if this is it, copy it again or wait until it is written."
+    return remedy_for_pointer(path) or (
+        "Give the zip that model.save() wrote; if this is it, copy it again or wait until it is written."
+    )

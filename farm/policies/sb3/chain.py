@@ -20,6 +20,7 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
 from farm.kernels.network import Head, Layer
+from farm.policies.graph.tensors import Unreadable
 from farm.policies.sb3.loading import LoadedModel, is_stock
 from farm.spaces import Space
 
@@ -34,10 +35,6 @@ _ACTING_METHODS = (
     "get_action_dist_params",
     "unscale_action",
 )
-
-
-class Unreadable(Exception):
-    """Its text says what in the policy cannot be followed."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Checks that another way of running a policy gives its outputs, and that rows of a batch are independent."""
 
-import contextlib
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,32 +8,11 @@ import torch
 
 from farm.errors import BadInput
 from farm.kernels.network import Head
-from farm.policies.sb3.chain import Chain, Unreadable, array_of
+from farm.policies.generators import borrowed_generators, next_draws, seed_generators
+from farm.policies.graph.tensors import Unreadable
+from farm.policies.probes import TOLERANCE, each_part, magnitude, probe_observations
+from farm.policies.sb3.chain import Chain, array_of, from_zero
 from farm.spaces import Observations, Space
-
-PROBES = 32
-TOLERANCE = 5e-4
-"""Relative to the largest value compared. Float32 rounding stays below a hundredth of it."""
-_LARGEST_PROBE = 100.0
-
-
-def probe_observations(space: Space, count: int = PROBES, seed: int = 0) -> Observations:
-    """Small values, as normalised observations are, and values from all over the space."""
-    return _probe(space, count, np.random.default_rng(seed))
-
-
-def _probe(space: Space, count: int, generator: np.random.Generator) -> Any:
-    if space.kind == "Dict":
-        return {key: _probe(part, count, generator) for key, part in space.parts.items()}
-    shape = (count, *space.shape)
-    if space.kind != "Box":
-        return generator.integers(np.reshape(space.sizes, space.shape) if space.sizes else 2, size=shape)
-    low, high = space.bounds()
-    low = np.maximum(low, np.minimum(high, 0) - _LARGEST_PROBE)
-    high = np.minimum(high, np.maximum(low, 0) + (255 if space.dtype == "uint8" else _LARGEST_PROBE))
-    values = generator.uniform(low, high, shape)
-    values[::2] = generator.standard_normal(values[::2].shape).clip(low, high)
-    return values.astype(space.dtype)
 
 
 def check_outputs(
@@ -54,10 +31,6 @@ def check_outputs(
             raise Unreadable(f"its {what} differ from those of its layers on probe observations")
 
 
-def _magnitude(values: np.ndarray) -> np.ndarray:
-    return np.asarray(1 + np.abs(values).max(axis=1, keepdims=True))
-
-
 def _means(head: Head, outputs: np.ndarray) -> np.ndarray:
     means = outputs[:, : int(np.prod(head.actions.shape))]
     return means.clip(-head.clip_mean, head.clip_mean) if head.clip_mean else means
@@ -69,7 +42,7 @@ def _parts(head: Head, outputs: np.ndarray) -> list[np.ndarray]:
 
 def _actions(head: Head, outputs: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
     """Discrete choices are compared by their outputs, so that a near tie may fall either way."""
-    scale = _magnitude(outputs)
+    scale = magnitude(outputs)
     if head.actions.kind == "Box":
         low, high = (bound.ravel() for bound in head.actions.bounds())
         means = _means(head, outputs)
@@ -87,7 +60,7 @@ def _distribution(
     policy: Any, chain: Chain, observations: Observations, outputs: np.ndarray, latent: np.ndarray
 ) -> list[tuple[str, np.ndarray, np.ndarray, Any]]:
     """SB3 keeps the distribution of the last `predict`."""
-    head, scale = chain.head, _magnitude(outputs)
+    head, scale = chain.head, magnitude(outputs)
     if head.kind == "fixed":
         return []
     if head.kind == "greedy":
@@ -121,43 +94,14 @@ def _deviations(head: Head, outputs: np.ndarray, latent: np.ndarray) -> np.ndarr
     return np.broadcast_to(head.std, outputs.shape)
 
 
-def each_part(function: Callable[..., Any], *observations: Any) -> Any:
-    """Applies `function` to arrays, or to each key of dicts of arrays."""
-    if isinstance(observations[0], dict):
-        return {key: function(*(each[key] for each in observations)) for key in observations[0]}
-    return function(*observations)
-
-
-@contextlib.contextmanager
-def borrowed_generators(device: torch.device) -> Iterator[None]:
-    """The environment may draw from the global generators too, so they are put back."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-
-
-def seed_generators(seed: int, device: torch.device) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
-
-
-def require_independent_rows(
-    forward: Callable[[Observations], np.ndarray], space: Space, slots: int, device: torch.device
-) -> None:
+def require_independent_rows(forward: Callable[[Observations], np.ndarray], space: Space, slots: int) -> None:
     """Raises `Unreadable` if `forward` draws random numbers, or lets one row of a batch affect another."""
-    first, other = (probe_observations(space, slots, seed) for seed in (1, 2))
+    first, other = (probe_observations(from_zero(space), slots, seed) for seed in (1, 2))
     half = slots // 2
     mixed = each_part(lambda kept, new: np.concatenate([kept[:half], new[half:]]), first, other)
 
     def run(observations: Observations) -> np.ndarray:
-        seed_generators(0, device)
+        seed_generators(0)
         try:
             return forward(observations).copy()
         except Unreadable:
@@ -165,10 +109,10 @@ def require_independent_rows(
         except Exception as error:
             raise Unreadable(f"it raised {type(error).__name__} on a batch of probes") from error
 
-    with borrowed_generators(device):
-        seed_generators(0, device)
-        untouched = _next_draws(device)
-        before, draws, beside_others, again = run(first), _next_draws(device), run(mixed), run(first)
+    with borrowed_generators():
+        seed_generators(0)
+        untouched = next_draws()
+        before, draws, beside_others, again = run(first), next_draws(), run(mixed), run(first)
     if not np.array_equal(before, again, equal_nan=True):
         raise BadInput(
             "The policy answers the same observations differently each time, so it keeps a state or a "
@@ -179,7 +123,3 @@ def require_independent_rows(
         raise Unreadable("it draws random numbers")
     if not np.array_equal(before[:half], beside_others[:half], equal_nan=True):
         raise Unreadable("it mixes the rows of a batch")
-
-
-def _next_draws(device: torch.device) -> tuple[float, ...]:
-    return random.random(), np.random.random(), torch.rand(1).item(), torch.rand(1, device=device).item()

@@ -187,10 +187,10 @@ def load_model(content: bytes, shown: Path) -> LoadedModel:
         tensors = io.BytesIO(file.read(archive.LIVE_POLICY if live else archive.WEIGHTS))
         python = _saving_python(file)
     modules: set[str] = set()
-    with _explained(shown, python), warnings.catch_warnings(action="ignore"):
+    with explained(shown, python), warnings.catch_warnings(action="ignore"):
         field = functools.partial(_read_field, data, modules, python)
         if live:
-            policy = _unpickle_policy(tensors, modules, python)
+            policy = unpickle_policy(tensors, modules, python)
         else:
             policy = _build_policy(field, data, torch.load(tensors, map_location="cpu", weights_only=True))
         exploration_rate = float(field("exploration_rate")) if "exploration_rate" in data else 0.0
@@ -199,7 +199,7 @@ def load_model(content: bytes, shown: Path) -> LoadedModel:
 
 
 @contextlib.contextmanager
-def _explained(shown: Path, python: str) -> Iterator[None]:
+def explained(shown: Path, python: str) -> Iterator[None]:
     try:
         yield
     except ForeignCode:
@@ -217,7 +217,7 @@ def _explained(shown: Path, python: str) -> Iterator[None]:
         ) from error
 
 
-def _this_python() -> str:
+def this_python() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -226,7 +226,7 @@ def _saving_python(file: zipfile.ZipFile) -> str:
         return "3.9 or older"  # What SB3 ran on before it wrote this file.
     with file.open(SYSTEM) as system:
         found = re.search(rb"Python: (\d+\.\d+)", system.read(4096))
-    return found[1].decode() if found else _this_python()
+    return found[1].decode() if found else this_python()
 
 
 def _read_field(data: dict[str, Any], modules: set[str], python: str, key: str) -> Any:
@@ -240,7 +240,7 @@ def _read_field(data: dict[str, Any], modules: set[str], python: str, key: str) 
         return bool(value.get("optimizer_class") == f"<class '{name}'>")
 
     pickled = io.BytesIO(base64.b64decode(value[":serialized:"]))
-    return FieldUnpickler(pickled, modules, python == _this_python(), is_optimizer).load()
+    return FieldUnpickler(pickled, modules, python == this_python(), is_optimizer).load()
 
 
 def _build_policy(field: Any, data: dict[str, Any], weights: Weights) -> BasePolicy:
@@ -251,7 +251,7 @@ def _build_policy(field: Any, data: dict[str, Any], weights: Weights) -> BasePol
         positional.append(lambda _: 0.0)
     if "gae_lambda" in data and not issubclass(policy_class, MaskableActorCriticPolicy):
         arguments["use_sde"] = bool(data.get("use_sde"))
-    with _without_training_setup():
+    with without_training_setup():
         policy: BasePolicy = policy_class(*positional, **arguments)
     if odd := load_weights(policy, weights, is_stock(policy_class)):
         raise BadInput(
@@ -262,7 +262,7 @@ def _build_policy(field: Any, data: dict[str, Any], weights: Weights) -> BasePol
 
 
 @contextlib.contextmanager
-def _without_training_setup() -> Iterator[None]:
+def without_training_setup() -> Iterator[None]:
     """An optimiser's first parameters import torch._dynamo (seconds), and orthogonal weights are slow.
 
     The seed makes whatever the saved weights do not cover the same in every process.
@@ -280,10 +280,10 @@ def _without_training_setup() -> Iterator[None]:
         yield
 
 
-def _unpickle_policy(pickled: io.BytesIO, modules: set[str], python: str) -> BasePolicy:
+def unpickle_policy(pickled: io.BytesIO, modules: set[str], python: str) -> BasePolicy:
     class Unpickler(ModuleRecorder):
         def __init__(self, file: Any, **options: Any) -> None:
-            super().__init__(file, modules, python == _this_python(), **options)
+            super().__init__(file, modules, python == this_python(), **options)
 
     pickler: Any = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler)
     policy: BasePolicy = torch.load(pickled, map_location="cpu", pickle_module=pickler, weights_only=False)

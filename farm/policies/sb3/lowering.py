@@ -1,28 +1,33 @@
-"""Reads a dense policy into the plain arrays that farm's kernel runs."""
+"""Reads an SB3 policy into the plain arrays that farm's kernel runs.
+
+Its last plain layers are read as they stand, since the head and the torch path need them so. Whatever comes
+before them is traced into a graph.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 from sb3_contrib.common.torch_layers import BatchRenorm1d
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
 from farm.kernels.network import Activation, Layer, Network
-from farm.policies.sb3.chain import (
-    Chain,
-    Unreadable,
-    array_of,
-    from_zero,
-    has_hooks,
-    linear_layer,
-    read_chain,
-)
-from farm.policies.sb3.checking import check_outputs, probe_observations
+from farm.policies.artifact import Lowering
+from farm.policies.generators import borrowed_generators
+from farm.policies.graph.check import STEPS, require_same_outputs
+from farm.policies.graph.lowering import lower_graph, observation_parts, require_allowed
+from farm.policies.graph.tensors import Graph, Tensor, Unreadable
+from farm.policies.models.torch import TorchModel
+from farm.policies.objects import one_line
+from farm.policies.probes import PROBES, probe_observations, rows_of
+from farm.policies.sb3.chain import Chain, array_of, from_zero, has_hooks, linear_layer, read_chain
+from farm.policies.sb3.checking import check_outputs
 from farm.policies.sb3.loading import LoadedModel
-from farm.spaces import Observations, Space
+from farm.spaces import Observations, Space, flattener
 
 ACTIVATIONS: dict[type, Activation] = {
     nn.ReLU: "relu",
@@ -45,15 +50,35 @@ _FORMULAS: dict[Activation, Any] = {
 }
 
 
-def lower(model: LoadedModel) -> Network:
+def lower(model: LoadedModel, lowering: Lowering = "all") -> Network:
     """Raises `Unreadable` unless the network acts as the policy does on probe observations."""
+    require_allowed(lowering)
     chain = read_chain(model)
-    if chain.lstm is not None:
-        raise Unreadable("it is recurrent")
-    space, input_scale = _inputs(chain)
-    network = Network(space, dense_layers(chain, input_scale), chain.head)
-    observations = probe_observations(space)
-    check_outputs(model.policy, chain, observations, *evaluate_layers(network, observations))
+    front = _Front(chain)
+    chain = replace(chain, body=chain.body[len(front.body) :])
+    probes = probe_observations(front.space)
+    graph = Graph(front.space.width)
+    try:
+        with borrowed_generators():
+            runner = TorchModel(front)
+            features, scale = front.trace(runner, graph, rows_of(probes, [0]))
+            theirs = front.play(runner, probes) / scale
+    except Unreadable as reason:
+        raise Unreadable(f"{reason}, in {front.title}") from None
+    except Exception as error:
+        raise Unreadable(f"{front.title} raised {one_line(error)} on one probe observation") from error
+
+    tail = Network(Space("Box", scale.shape, "float32"), dense_layers(chain, scale), chain.head)
+    outputs, latent = evaluate_layers(tail, theirs)
+    network = replace(tail, observations=front.space)
+    if not np.array_equal(features.cells, graph.inputs.cells):
+        for layer in tail.layers:
+            inputs, features = features, graph.dense(features, layer)
+        network = lower_graph(features, front.space, chain.head, inputs if chain.head.kind == "sde" else None)
+        require_allowed(lowering, network, front.title)
+        require_same_outputs(features, front.space, probes, outputs)
+    starts = slice(None, None, STEPS if chain.lstm else 1)
+    check_outputs(model.policy, chain, rows_of(probes, starts), outputs[starts], latent[starts])
     return network
 
 
@@ -74,28 +99,77 @@ def can_lower(module: nn.Module) -> bool:
     return known and usual and not has_hooks(module)
 
 
-def _inputs(chain: Chain) -> tuple[Space, np.ndarray]:
-    """The observation's parts in the extractor's order, and the factor that SB3 applies to each input."""
-    extractor, whole = chain.extractor, chain.owner.observation_space
-    space = from_zero(Space.of(whole))
-    if type(extractor) is CombinedExtractor:
-        parts = {key: whole[key] for key in extractor.extractors}
-        space = msgspec.structs.replace(space, parts={key: space.parts[key] for key in parts})
-    else:
-        parts = {"": whole}
-    for module in extractor.modules():
-        if type(module) not in (FlattenExtractor, CombinedExtractor, nn.ModuleDict, nn.Flatten):
-            raise Unreadable(f"its features come from {type(module).__name__}")
-        if has_hooks(module):
-            raise Unreadable("its feature extractor has hooks")
-    scales = [
-        np.full(
-            get_flattened_obs_dim(part),
-            1 / 255 if chain.owner.normalize_images and is_image_space(part) else 1.0,
-        )
-        for part in parts.values()
-    ]
-    return space, np.concatenate(scales)
+class _Front(nn.Module):
+    """From preprocessed observations to the plain layers' inputs, for one episode."""
+
+    def __init__(self, chain: Chain) -> None:
+        super().__init__()
+        self.extractor, self.lstm = chain.extractor, chain.lstm
+        kept = max((index + 1 for index, module in enumerate(chain.body) if not can_lower(module)), default=0)
+        self.body = nn.Sequential(*chain.body[:kept])
+        self.memory: Any = None
+        whole = chain.owner.observation_space
+        self.space = from_zero(Space.of(whole))
+        if type(self.extractor) is CombinedExtractor:
+            ordered = {key: self.space.parts[key] for key in self.extractor.extractors}
+            self.space = msgspec.structs.replace(self.space, parts=ordered)
+        parts = getattr(whole, "spaces", {"": whole})
+        self.images = [
+            key for key, part in parts.items() if chain.owner.normalize_images and is_image_space(part)
+        ]
+
+    @property
+    def title(self) -> str:
+        """For messages: its first part that is not plain."""
+        plain = (FlattenExtractor, CombinedExtractor, nn.ModuleDict, nn.Flatten)
+        parts = [*self.extractor.modules(), *filter(None, [self.lstm]), *reversed(self.body)]
+        odd = next((each for each in parts if type(each) not in plain), self.extractor)
+        return f"its {type(getattr(odd, 'network', odd)).__name__}"
+
+    def forward(self, observation: Any) -> torch.Tensor:
+        features = self.extractor(observation)
+        if self.lstm:
+            outputs, self.memory = self.lstm(features[None], self.memory)
+            features = outputs[0]
+        result: torch.Tensor = self.body(features)
+        return result
+
+    def trace(self, runner: TorchModel, graph: Graph, example: Observations) -> tuple[Tensor, np.ndarray]:
+        """The features, and a factor for each that the first layer is to take in."""
+        examples, parts = self._feeds(example), observation_parts(graph, self.space)
+        scaled = {key: part / 255 if key in self.images else part for key, part in parts.items()}
+        feeds = {
+            name: part.reshape(*examples[name].shape)
+            for name, part in zip(examples, scaled.values(), strict=True)
+        }
+        features = runner.trace(graph, feeds, examples, ["output"], "")["output"]
+        if features.ndim != 2:
+            raise Unreadable("its features are not flat")
+        if not np.array_equal(features[0].cells, graph.join(list(scaled.values()), 0).cells):
+            return features[0], np.ones(features.shape[1])
+        scales = [np.full(part.shape, 1 / 255 if key in self.images else 1.0) for key, part in parts.items()]
+        return graph.inputs, np.concatenate(scales)
+
+    def play(self, runner: TorchModel, probes: Observations) -> np.ndarray:
+        """torch's own features, with the probes as short episodes."""
+        if not self.lstm:
+            return runner.begin(0)(self._feeds(probes))["output"]
+        rows = []
+        for row in range(PROBES):
+            if row % STEPS == 0:
+                step = runner.begin(0)
+            rows.append(step(self._feeds(rows_of(probes, [row])))["output"][0])
+        return np.stack(rows)
+
+    def _feeds(self, observation: Any) -> dict[str, np.ndarray]:
+        """As SB3's `preprocess_obs` gives them."""
+        feeds = {}
+        for key, space in (self.space.parts or {"": self.space}).items():
+            values = flattener(space)(observation[key] if key else observation).astype(np.float32)
+            feeds[f"observation.{key}" if key else "observation"] = (
+                values / 255 if key in self.images else values
+            )
+        return feeds
 
 
 class _Stack:
@@ -145,18 +219,9 @@ class _Stack:
         self._scale, self._shift = self._scale * factor, (self._shift - mean) * factor + bias
 
 
-def evaluate_layers(network: Network, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-    """The last layer's outputs and inputs. NumPy spares the helper the import of Numba."""
-    values = latent = _flatten(network.observations, observations)
+def evaluate_layers(network: Network, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The last layer's outputs and inputs, in NumPy, so that checking a dense policy compiles nothing."""
+    values = latent = features.astype(np.float32)
     for layer in network.layers:
         latent, values = values, _FORMULAS[layer.activation](values @ layer.weight.T + layer.bias)
     return values, latent
-
-
-def _flatten(space: Space, observations: Any) -> np.ndarray:
-    if space.kind == "Dict":
-        return np.hstack([_flatten(part, observations[key]) for key, part in space.parts.items()])
-    rows = observations.reshape(len(observations), -1)
-    if space.sizes:
-        rows = np.hstack([rows[:, [part]] == np.arange(size) for part, size in enumerate(space.sizes)])
-    return np.asarray(rows, np.float32)

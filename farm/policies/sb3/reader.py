@@ -12,14 +12,13 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 
 from farm.errors import BadInput
 from farm.inputs.digests import read_unchanged
-from farm.inputs.references import import_module
-from farm.policies.artifact import PolicyArtifact
+from farm.inputs.references import import_module, resolve_reference
+from farm.policies.artifact import Lowering, PolicyArtifact
 from farm.policies.formats import POLICY_CACHE
 from farm.policies.formats.sb3 import Loaded, cache_key
-from farm.policies.sb3 import archive
-from farm.policies.sb3.chain import Unreadable
+from farm.policies.graph.tensors import Unreadable
+from farm.policies.sb3 import archive, lowering
 from farm.policies.sb3.loading import SYSTEM, LoadedModel, load_model
-from farm.policies.sb3.lowering import lower
 from farm.spaces import Space
 from farm.work import FileRef
 
@@ -37,21 +36,23 @@ _ALGORITHM_OF_POLICY = {
 _ALGORITHM_OF_SETTING = {"cg_max_steps": "TRPO", "n_epochs": "PPO", "gae_lambda": "A2C"}
 
 
-def prepare_file(source: FileRef, imports: list[str]) -> Loaded:
+def prepare_file(source: FileRef, lower: Lowering, reader: str, imports: list[str]) -> Loaded:
     """Runs in the helper process."""
     for module in imports:
         import_module(module)
     path = Path(source.path)
     content = read_unchanged(source)
+    if reader:
+        content = resolve_reference(reader)(content, path)
     model = load_model(content, path)
-    prepared = prepare_model(model, content, path)
+    prepared = prepare_model(model, content, path, lower)
     # What the user's code builds from the same weights may differ tomorrow.
     if not model.modules:
-        POLICY_CACHE.put(cache_key(source), prepared)
+        POLICY_CACHE.put(cache_key(source, lower), prepared)
     return prepared
 
 
-def prepare_model(model: LoadedModel, content: bytes, shown: Path) -> Loaded:
+def prepare_model(model: LoadedModel, content: bytes, shown: Path, lower: Lowering) -> Loaded:
     policy = model.policy
     spec = PolicyArtifact(
         runtime="lowered",
@@ -64,7 +65,7 @@ def prepare_model(model: LoadedModel, content: bytes, shown: Path) -> Loaded:
         training_seed=archive.whole_field(model.data, "seed"),
     )
     try:
-        return spec, POLICY_CACHE.keep(lower(model).encode(), ".network")
+        return spec, POLICY_CACHE.keep(lowering.lower(model, lower).encode(), ".network")
     except Unreadable as reason:
         _require_finite_weights(policy, shown)
         spec = replace(spec, runtime="torch", why_not_lowered=str(reason), modules=model.modules)

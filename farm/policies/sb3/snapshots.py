@@ -14,16 +14,16 @@ from typing import Any
 
 import cloudpickle
 import torch
+from msgspec.structs import replace
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, unwrap_vec_wrapper
 
 from farm.errors import BadInput
 from farm.files import write_whole
-from farm.policies.artifact import TrainingConfig
-from farm.policies.checkpoints import FoundPolicy
+from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
 from farm.policies.formats import POLICY_CACHE
-from farm.policies.formats.sb3 import cache_key
+from farm.policies.formats.sb3 import cache_key, runtime_files
 from farm.policies.sb3 import archive
 from farm.policies.sb3.loading import SYSTEM, is_stock, load_model
 from farm.policies.sb3.reader import prepare_model
@@ -48,13 +48,29 @@ def snapshot_model(model: Any, folder: Path, name: str, vec_normalize: Any = Non
     """
     policy = _policy_of(model)
     statistics = _save_statistics(model, folder, vec_normalize)
-    content = _pack(model, policy)
+    content = pack_model(model, policy)
     path = _save(content, folder, ".snapshot")
     with torch.random.fork_rng(devices=[]):
-        prepared = prepare_model(load_model(content, Path(name)), content, Path(name))
-    POLICY_CACHE.put(cache_key(FileRef.of(path)), prepared)
+        prepared = prepare_model(load_model(content, Path(name)), content, Path(name), "all")
+    POLICY_CACHE.put(cache_key(FileRef.of(path), "all"), prepared)
     training = TrainingConfig(frame_stack=_frame_stack(model))
     return FoundPolicy(name, "sb3", path, statistics=StatisticsChoice(statistics), training=training)
+
+
+def fit_live(model: Any, asked: PolicyArtifact) -> tuple[PolicyArtifact, dict[str, FileRef]]:
+    """For a model or policy that the user's code gave in the helper, by `module:name` or from a loader."""
+    is_normalised = isinstance(model, BaseAlgorithm) and model._last_original_obs is not None
+    warnings = list(asked.warnings)
+    if is_normalised and not archive.is_off_policy(vars(model)) and not asked.statistics:
+        warnings.append(
+            "It was trained behind VecNormalize, and its score is wrong without the statistics, unless only "
+            "rewards were normalised. Give them with --normalize FILE."
+        )
+    content, shown = pack_model(model, _policy_of(model)), Path(asked.name)
+    loaded = prepare_model(load_model(content, shown), content, shown, asked.lower)
+    own = ("runtime", "algorithm", "observations", "actions", "uses_masks", "recurrent", "why_not_lowered")
+    policy = replace(asked, output="", warnings=warnings, **{name: getattr(loaded[0], name) for name in own})
+    return policy, runtime_files(loaded)
 
 
 def _policy_of(model: Any) -> BasePolicy:
@@ -73,7 +89,7 @@ def _policy_of(model: Any) -> BasePolicy:
     return policy
 
 
-def _pack(model: Any, policy: BasePolicy) -> bytes:
+def pack_model(model: Any, policy: BasePolicy) -> bytes:
     pickled, packed = io.BytesIO(), io.BytesIO()
     pickler: Any = types.SimpleNamespace(__name__="pickle", Pickler=_PolicyPickler)
     try:

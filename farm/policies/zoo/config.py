@@ -119,7 +119,7 @@ _RENAMED_ARGUMENTS = {"gymnasium.wrappers:FrameStack": {"num_stack": "stack_size
 _ATARI = r"^ALE/|(NoFrameskip|Deterministic)-v\d$"
 _REGISTERED_BY = {
     _ATARI: "ale_py",
-    r"^MiniGrid-": "minigrid",
+    r"^(MiniGrid|BabyAI)-": "minigrid",
     r"NoVel-v\d$": _OUR_ENVS,
     r"BulletEnv-v\d$": "pybullet_envs_gymnasium",
     r"^Panda[A-Z]\w+-v\d$": "panda_gym",
@@ -155,9 +155,9 @@ def registering_modules(env_id: str, listed: list[str]) -> list[str]:
 
 
 def is_sampled(env_id: str, wrappers: list[WrapperSpec]) -> bool:
-    """The Zoo publishes Atari and MiniGrid scores for sampled actions."""
+    """The Zoo publishes Atari, MiniGrid and BabyAI scores for sampled actions."""
     atari = re.search(_ATARI, env_id) or any(each.reference.endswith(":AtariWrapper") for each in wrappers)
-    return bool(atari) or "MiniGrid" in env_id
+    return bool(atari) or "MiniGrid" in env_id or "BabyAI" in env_id
 
 
 def _is_installed(package: str) -> bool:

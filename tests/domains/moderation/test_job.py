@@ -50,7 +50,8 @@ def models(home, data):
     def fresh(**options):
         return MaskablePPO("MultiInputPolicy", gym.make(ENV_ID, data=data), seed=2, policy_kwargs=options)
 
-    made = {"trained": train(data, 2048), "untrained": fresh(), "torch": fresh(activation_fn=torch.nn.GELU)}
+    unusual = fresh(activation_fn=torch.nn.Softshrink)
+    made = {"trained": train(data, 2048), "untrained": fresh(), "torch": unusual}
     for name, model in made.items():
         model.save(home / name)
     return made

@@ -19,7 +19,7 @@ from farm.kernels.codegen.memory import Array, Pointer, Record, local_array
 from farm.kernels.codegen.values import Value, clip, lane_numbers, where
 from farm.kernels.dense import TILE
 from farm.kernels.network import Network, Scaling
-from farm.kernels.policy import POLICY, PackedPolicy, decide
+from farm.kernels.policy import POLICY, PackedPolicy, decide, move_state
 
 _RUNNING = 3
 
@@ -51,8 +51,7 @@ class FusedLoop:
         _check_fit(env_id, physics, network)
         if max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
-        inputs = 0 if network.head.kind == "uniform" else physics.observation_size
-        self._policy = PackedPolicy(network.layers, network.head, inputs, deterministic)
+        self._policy = PackedPolicy.of(network, deterministic)
         self.set_weights = self._policy.set_weights
         self._kernel = _kernel(physics)
         idle_action, applied = CATALOGUE[env_id].idle_action, scaling or _UNSCALED
@@ -192,6 +191,7 @@ class _Lanes:
                     self._costs,
                 ):
                     row[lane] = row[self.live]
+                move_state(self._policy, lane, self.live)
 
     def _scaled(self, feature: int, values: Value) -> Value:
         rules, scaled = self._rules, Variable(values)

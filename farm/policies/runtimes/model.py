@@ -1,0 +1,127 @@
+"""Networks of other libraries that were not lowered, on onnxruntime or torch."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from farm.policies import generators
+from farm.policies.actor import Actor, UnusableOutputs
+from farm.policies.artifact import PolicyArtifact
+from farm.policies.graph.lowering import lower_graph
+from farm.policies.graph.tensors import Graph
+from farm.policies.models import Model
+from farm.policies.models.readings import Reading
+from farm.policies.models.wiring import Episode, Wiring
+from farm.policies.objects import WIRING, explained, is_instance, load_object
+from farm.policies.probes import rows_of
+from farm.policies.runtimes import Runtime
+from farm.policies.runtimes.native import LoweredActor
+from farm.spaces import Observations, Space
+
+
+class ModuleRuntime(Runtime):
+    title = "torch"
+    packages: ClassVar[tuple[str, ...]] = ("torch",)
+    start_seconds = 10.0
+
+    def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
+        model = as_model(load_object(policy, files))
+        assert model
+        wiring, reading = msgspec.json.decode(files[WIRING].read_bytes(), type=tuple[Wiring, Reading])
+        return ModelActor(model, wiring, reading, policy, deterministic)
+
+
+class OnnxRuntime(ModuleRuntime):
+    title = "onnxruntime"
+    packages = ("onnx", "onnxruntime")
+
+
+def as_model(thing: Any) -> Model | None:
+    """None unless it is a network. A module with SB3's `predict` is called through that."""
+    if isinstance(thing, Model):
+        return thing
+    is_class = isinstance(thing, type) and any(
+        base.__module__ == "torch.nn.modules.module" for base in thing.__mro__
+    )
+    is_program = is_instance(thing, "torch.export", "ExportedProgram")
+    if not (is_class or is_program or is_instance(thing, "torch.nn", "Module")):
+        return None
+    from farm.policies.models.torch import ExportedModel, TorchModel
+    from farm.policies.runtimes.python import takes
+
+    if takes(getattr(thing, "predict", None), "deterministic"):
+        return None
+    if is_class:
+        with (
+            generators.borrowed_generators(),
+            explained(f"Cannot make a {thing.__name__}", "Give an instance."),
+        ):
+            generators.seed_generators(0)
+            thing = thing()
+    with explained(f"Cannot copy the {type(thing).__name__}", "Call it from a function of your own."):
+        return ExportedModel(thing) if is_program else TorchModel(thing)
+
+
+class ModelActor:
+    """One call of the model for each episode and step, so that no batch can affect it."""
+
+    fixed_slots: int | None = None
+
+    def __init__(
+        self, model: Model, wiring: Wiring, reading: Reading, policy: PolicyArtifact, deterministic: bool
+    ) -> None:
+        assert policy.observations and policy.actions
+        self.uses_masks = policy.uses_masks
+        self._model, self._wiring, self._reading = model, wiring, reading
+        self._observations, self._actions = policy.observations, policy.actions
+        self._deterministic = deterministic
+        self._episodes: dict[int, Episode] = {}
+        self._head: LoweredActor | None = None
+
+    def act(
+        self,
+        slots: np.ndarray,
+        observations: Observations,
+        masks: np.ndarray | None,
+        seeds: np.ndarray,
+        steps: np.ndarray,
+    ) -> np.ndarray:
+        is_seeded, rows = self._model.uses_global_generators, []
+        with generators.borrowed_generators() if is_seeded else contextlib.nullcontext():
+            for row, seed in enumerate(generators.step_seeds(seeds, steps)):
+                if is_seeded:
+                    generators.seed_generators(seed)
+                if steps[row] == 0:
+                    episode = Episode(
+                        self._model, self._wiring, self._observations, seed, self._reading.outputs
+                    )
+                    self._episodes[slots[row]] = episode
+                mask = None if masks is None else masks[row]
+                outputs = self._episodes[slots[row]].step(rows_of(observations, row), mask)
+                rows.append(
+                    [outputs[name].reshape(self._wiring.rows, -1)[0] for name in self._reading.outputs]
+                )
+        values = np.array(rows).reshape(len(rows), -1)
+        if self._reading.kind == "action" and values.dtype == np.float64:
+            return self._clipped(values)
+        head = self._head or self._make_head(values.shape[1])
+        return head.act(slots, values, masks if self._reading.is_scores else None, seeds, steps)
+
+    def _make_head(self, width: int) -> LoweredActor:
+        """The lowered policy's own, so that masks and draws are the same on both paths."""
+        scores = self._reading.head_inputs(Graph(width).inputs, self._actions)
+        network = lower_graph(scores, Space("Box", (width,), "float32"), self._reading.head(self._actions))
+        self._head = LoweredActor(network, self._deterministic)
+        return self._head
+
+    def _clipped(self, values: np.ndarray) -> np.ndarray:
+        """The kernel would round them to float32."""
+        unusable = ~np.isfinite(values).all(axis=1)
+        actions = np.nan_to_num(values).reshape(-1, *self._actions.shape).clip(*self._actions.bounds())
+        if unusable.any():
+            raise UnusableOutputs(actions, unusable)
+        return actions
