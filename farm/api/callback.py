@@ -20,7 +20,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from farm.api.callback_log import Evaluated, dump
-from farm.api.evaluation import FARM_OPTIONS, Farm, checked_options
+from farm.api.evaluation import Farm, checked_options
 from farm.api.sb3_evaluation import (
     Quiet,
     missing_monitor,
@@ -32,6 +32,7 @@ from farm.api.sb3_evaluation import (
     snapshot_of,
     sorted_warnings,
 )
+from farm.cluster.options import FARM_OPTIONS
 from farm.envs.copies import copy_statistics
 from farm.envs.layers import vec_layers
 from farm.envs.outcomes import SUCCESS

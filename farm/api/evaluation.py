@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import os
 import tempfile
 import threading
@@ -15,7 +14,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 from msgspec.structs import replace
 
 from farm.api.live_envs import capture_env, moves_channels
-from farm.cluster.options import ClusterOptions
+from farm.cluster.options import FARM_OPTIONS, ClusterOptions
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
 from farm.inputs.numbers import real_number, whole_number
@@ -36,8 +35,6 @@ from farm.report.progress import Display, TerminalDisplay
 from farm.rollout.settings import Settings
 from farm.store.folder import RunFolder, require_vacant
 from farm.work import FileRef
-
-FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)
 
 AnyPath = str | os.PathLike[str]
 R = TypeVar("R", bound=RunResult)

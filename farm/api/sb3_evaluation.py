@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from farm.api.evaluation import FARM_OPTIONS, Farm, evaluate
+from farm.api.evaluation import Farm, evaluate
 from farm.api.live_envs import is_live, moves_channels
+from farm.cluster.options import FARM_OPTIONS
 from farm.errors import BadInput, RunStopped
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
 from farm.report.progress import Display

@@ -37,7 +37,11 @@ farm_flags = stacked(
         "--listen", type=TEXT, metavar="HOST[:PORT]", help="Accept workers that join by themselves."
     ),
     click.option("--key-file", type=FILE, help="The farm's secret, made by `farm key`."),
-    click.option("--launcher", type=OneOf("slurm", "ray"), help="Start workers on an existing cluster."),
+    click.option(
+        "--launcher",
+        type=OneOf("slurm", "srun", "ray"),
+        help="Start workers on a cluster; srun is for inside a Slurm job.",
+    ),
     click.option("--jobs", type=WHOLE, help="How many jobs the launcher keeps running. [default: 1]"),
     click.option(
         "--launcher-arg",
@@ -62,27 +66,15 @@ run_flags = stacked(
 """For a command that begins a run. Pass them on to `farm.cli.running.begin`."""
 
 _SINGULAR = {"hosts": "host", "launcher_args": "launcher_arg"}
-_NAMES = (
-    "workers",
-    "device",
-    "workers_per_gpu",
-    "hosts",
-    "ssh_config",
-    "remote_python",
-    "listen",
-    "key_file",
-    "launcher",
-    "jobs",
-    "launcher_args",
-    "strict",
-)
 
 
 class FarmFlags:
     """Takes the farm's flags out of a command's keyword arguments."""
 
     def __init__(self, flags: dict[str, Any]) -> None:
-        taken = {name: flags.pop(name) for name in _NAMES}
+        from farm.cluster.options import FARM_OPTIONS
+
+        taken = {name: flags.pop(name) for name in FARM_OPTIONS}
         self._given = {
             name: value
             for name, value in taken.items()

@@ -120,11 +120,15 @@ class Ticket(msgspec.Struct, frozen=True):
     share: Share
     patience: float = 0.0
     """How long to keep trying to join, and then to join again."""
-    talks: bool = False
-    """Its output goes to a log of its own, and not to the collector's terminal."""
+    is_job: bool = False
+    """Its output goes to a log of its own, and it ends at once if it lacks the GPU that it was queued for."""
     preload: list[str] | None = None
     search_path: list[str] | None = None
     """These two are for the collector's own machine, where workers start before it has joined."""
+    other_routes: list[Endpoints] = []
+    """To the same collector, in case it does not answer on the first."""
+    cores: int | None = None
+    """If it was granted fewer than it can see."""
 
     def line(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"

@@ -1,5 +1,6 @@
 """Which machines and devices a farm uses, checked from flags, config files or Python."""
 
+import inspect
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,7 @@ DEFAULT_PORT = 5655
 MOST_WORKERS = 4096
 LOCAL = "local"
 """The name of the collector's own machine among its hosts."""
-LAUNCHERS = ("slurm", "ray")
+LAUNCHERS = ("slurm", "srun", "ray")
 
 _HOST_KEYS = ("host", "workers", "device", "python")
 _MACHINE = r"\[[0-9A-Fa-f:.%\w]+\]|\w[\w.-]*"
@@ -124,6 +125,8 @@ class ClusterOptions:
             raise BadInput("--workers 0 leaves nobody to do the work. Add --host, --listen or --launcher.")
         if not launcher and (options.launcher_args or options.jobs != 1):
             raise BadInput("--jobs and --launcher-arg need --launcher. For local processes, use --workers.")
+        if launcher == "srun" and options.jobs != 1:
+            raise BadInput("--launcher srun uses each node of the allocation once, so it takes no --jobs.")
         return options
 
     @property
@@ -144,11 +147,17 @@ class ClusterOptions:
             parts.append(counted(local.workers or usable_cores(), "local worker") + on)
         if self.hosts:
             parts.append(", ".join(map(_describe_host, self.hosts)) + " through SSH")
-        if self.launcher:
+        if self.launcher == "srun":
+            parts.append("the nodes of this Slurm job")
+        elif self.launcher:
             parts.append(counted(self.jobs, f"{self.launcher.title()} job"))
         if self.listen:
             parts.append(f"any that join at {self.listen}")
         return "; ".join(parts)
+
+
+FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)
+"""The names of the farm's flags, config keys and Python keywords."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -215,7 +224,8 @@ def _ssh_host(value: object, local: Share, python: str | None) -> SshHost:
 
 def _launcher(name: str | None) -> str | None:
     if name is not None and name not in LAUNCHERS:
-        raise BadInput(f"--launcher must be slurm or ray, not {name!r}.{did_you_mean(str(name), LAUNCHERS)}")
+        hint = did_you_mean(str(name), LAUNCHERS)
+        raise BadInput(f"--launcher must be slurm, srun or ray, not {name!r}.{hint}")
     return name
 
 

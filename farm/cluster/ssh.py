@@ -39,10 +39,11 @@ def ssh_command(config: Path | None, *arguments: str) -> list[str]:
     return ["ssh", *(["-F", str(config)] if config else []), *options, *arguments]
 
 
-class SshProcess:
-    """It dies with this process, and Ctrl-C does not reach it."""
+class RemoteShell:
+    """An ssh or srun. It ends with this process, and Ctrl-C does not reach it."""
 
-    def __init__(self, command: list[str], first_input: bytes = b"") -> None:
+    def __init__(self, command: list[str], first_input: bytes = b"", name: str = "ssh") -> None:
+        self._name = name
         self._last_lines: deque[str] = deque(maxlen=3)
         reader, writer = os.pipe()
         self._input = os.fdopen(writer, "wb", 0)
@@ -55,7 +56,9 @@ class SshProcess:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            kill_group_when_closed(reader, self._process.pid)
+            # srun passes on the end of its input, and killing it would leave its step running.
+            if name == "ssh":
+                kill_group_when_closed(reader, self._process.pid)
         finally:
             os.close(reader)
 
@@ -74,6 +77,9 @@ class SshProcess:
                     yield line
             self._process.wait()
 
+    def end_input(self) -> None:
+        self._input.close()
+
     def forget_output(self) -> None:
         self._last_lines.clear()
 
@@ -84,16 +90,16 @@ class SshProcess:
         for symptom, remedy in _REMEDIES.items():
             if status == 255 and re.search(symptom, said):
                 return f"{self._last_lines[-1]} {remedy}", True
-        return said if said and status >= 0 else f"ssh {describe_exit(status)}", False
+        return said if said and status >= 0 else f"{self._name} {describe_exit(status)}", False
 
     @property
     def status(self) -> int | None:
         return self._process.returncode
 
-    def kill(self) -> None:
+    def kill(self, number: int = signal.SIGKILL) -> None:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, number)
 
 
 class Tunnel:
@@ -108,8 +114,8 @@ class Tunnel:
         self._say = say
         self._command = ssh_command(config, "-N", "-oControlPath=none")
         self._scratch = Scratch()
-        self._main: SshProcess | None = None
-        self._lane: SshProcess | None = None
+        self._main: RemoteShell | None = None
+        self._lane: RemoteShell | None = None
         self._said: set[str] = set()
 
     def control(self) -> str:
@@ -136,12 +142,12 @@ class Tunnel:
                 ssh.kill()
         self._scratch.close()
 
-    def _forward(self, ports: dict[str, int]) -> SshProcess:
+    def _forward(self, ports: dict[str, int]) -> RemoteShell:
         paths = {self._scratch.path / name: port for name, port in ports.items()}
         for path in paths:
             path.unlink(missing_ok=True)
         forwards = [f"-L{path}:{Address(self._head.host, port)}" for path, port in paths.items()]
-        ssh = SshProcess([*self._command, *forwards, "--", self._gateway])
+        ssh = RemoteShell([*self._command, *forwards, "--", self._gateway])
         reader = threading.Thread(target=self._listen_to, args=(ssh,), daemon=True)
         reader.start()
         while reader.is_alive() and not all(path.exists() for path in paths):
@@ -153,7 +159,7 @@ class Tunnel:
             self._say_once(f"Cannot open a tunnel through {self._gateway}: {reason}. Still trying.")
         return ssh
 
-    def _listen_to(self, ssh: SshProcess) -> None:
+    def _listen_to(self, ssh: RemoteShell) -> None:
         for line in ssh.lines():
             if "administratively prohibited" in line:
                 self._say_once(f"{self._gateway} refuses to forward to {self._head} and the ports above it.")

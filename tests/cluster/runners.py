@@ -80,3 +80,9 @@ class Surroundings(Squares):
             facts["litter"] = tempfile.mkdtemp()
             facts["simulator"] = subprocess.Popen(["sleep", "1000"]).pid
         return Rows(batch.start, batch.stop, {"facts": [json.dumps(facts)] * (batch.stop - batch.start)})
+
+
+class KillsItsJob(Squares):
+    def run(self, batch):
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(1000)

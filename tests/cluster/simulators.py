@@ -98,6 +98,13 @@ class Memory(Plain):
         return spare_memory()
 
 
+class Hungry(Plain):
+    def compute(self, unit):
+        held = np.ones(self.settings["bytes"], np.uint8)
+        time.sleep(1000)
+        return held.size
+
+
 class Faulty(Plain):
     def compute(self, unit):
         settings = self.settings

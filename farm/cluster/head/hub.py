@@ -157,10 +157,11 @@ class Hub:
         if self._run:
             self._run.review()
             self._run.check_availability(self._now)
-        if ended.had_joined:
+        if ended.had_joined and ended.expected_back:
             self._mailbox.notify(f"Lost {ended.name}, and starting it again: {ended.reason}", warning=True)
-        elif news and not (self._run and self._run.stopped):
-            self._mailbox.notify(f"Could not start {ended.name}: {ended.reason}", warning=True)
+        elif (news or ended.had_joined) and not (self._run and self._run.stopped):
+            outcome = "Gave up on" if ended.had_joined else "Could not start"
+            self._mailbox.notify(f"{outcome} {ended.name}: {ended.reason}", warning=True)
         self._publish()
 
     def _read_result(self, received: Received) -> None:

@@ -42,7 +42,7 @@ def assess_availability(
     awaited += [
         f"{record.name} to start{_hold_up(record)}"
         for record in roster.records.values()
-        if record.expected and not record.session
+        if record.expected and (not record.session or (record.launcher and record.launcher.is_outdated))
     ]
     if listening and all(refusal.particular for refusal in refusals.values()):
         awaited.append(f"a host {'with --device cuda ' if shortage.needs_gpu else ''}to join at {listening}")

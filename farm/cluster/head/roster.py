@@ -100,6 +100,7 @@ class Roster:
     """Finds a host by its name, its key, its connection or its place in the scheduler."""
 
     def __init__(self, launchers: list[Launcher]) -> None:
+        self.launchers = launchers
         self.records = {launcher.name: HostRecord(launcher.name, launcher) for launcher in launchers}
         self.by_key: dict[bytes, HostSession] = {}
         self.by_route: dict[bytes, HostSession] = {}

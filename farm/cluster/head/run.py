@@ -78,6 +78,8 @@ class Catalogue:
         if len(session.defined) > wire.TASKS_KEPT:
             session.defined.popitem(last=False)
         session.last_lease = lease.id
+        if session.launcher:
+            session.launcher.given_work = True
         where = (lease.id, lease.order.id, entry.number, lease.slot.index, lease.start, lease.stop)
         session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.trial, compares_devices))
 
@@ -144,8 +146,6 @@ class Run:
         self._remind_at: float | None = None
         self._now = 0.0
         self.stopped = False
-        self.needs_gpu: bool | None = None
-        """Whether any task so far computes on a GPU. None before the first."""
 
     def submit(self, submit: Submit) -> None:
         if self.stopped:
@@ -154,7 +154,8 @@ class Run:
         work = self.catalogue.enter(submit).work
         self._placement.add(work, task)
         on_gpu = task.uses_gpu is not False and self._placement.device == wire.CUDA
-        self.needs_gpu = self.needs_gpu or on_gpu
+        for launcher in self._roster.launchers:
+            launcher.note_task(on_gpu)
         comparing = self._known_canary or self._check_every_host or on_gpu or not self._options.local_only
         if comparing and task.canary and not inputs and bool(task.uses_gpu) not in self._canaries:
             canaries = Canaries(self._scheduler, task, work, self._known_canary, self._check_every_host)
@@ -287,6 +288,8 @@ class Run:
             if task.uses_gpu and not self._device_announced:
                 self._device_announced = True
                 self._post(DeviceUsed(self._placement.device))
+            if session.launcher:
+                session.launcher.productive = True
             session.record.units += rows.stop - rows.start
             self._post(Finished(task, rows, session.name), size)
         elif order in self._device_checks:

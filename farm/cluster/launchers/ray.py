@@ -1,28 +1,24 @@
 """Supervisors as tasks on a running Ray cluster."""
 
 import contextlib
-import dataclasses
 import importlib.util
 import logging
 import re
-import shlex
 import threading
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from farm.cluster.events import Mailbox
-from farm.cluster.keys import Endpoints, Ticket
+from farm.cluster.keys import Ticket
 from farm.cluster.launchers.base import (
-    JOB_PATIENCE_SECONDS,
-    SUPERVISOR,
     Ended,
+    JobLauncher,
     JobSettings,
-    Launcher,
-    shell_path,
 )
-from farm.cluster.options import Address, ClusterOptions
+from farm.cluster.options import Address, ClusterOptions, Share
 from farm.errors import BadInput, import_extra
-from farm.process.python import python_command
 
 
 class RayCluster:
@@ -30,10 +26,7 @@ class RayCluster:
 
     def __init__(self, options: ClusterOptions) -> None:
         self.settings = settings = JobSettings.parse(options, ("address",))
-        self.cpus = settings.count("cpus", default=1, least=1)
-        self._resources = {"num_cpus": self.cpus, "num_gpus": settings.count("gpus", default=0, least=0)}
-        if "memory" in settings.values:
-            self._resources["memory"] = _bytes(settings.values["memory"])
+        self._resources = {on_gpu: _resources(settings, on_gpu) for on_gpu in (False, True)}
         if not importlib.util.find_spec("ray"):
             import_extra("ray", "ray")
         self._lock = threading.Lock()
@@ -49,38 +42,38 @@ class RayCluster:
             return ray
 
     def submit(self, ray: Any, ticket: Ticket) -> Any:
-        python = shell_path(self.settings.values["python"]) if "python" in self.settings.values else '"$0"'
-        run = f"exec {python} {shlex.join(python_command(*SUPERVISOR)[1:])}"
-        task = ray.remote(max_retries=0, scheduling_strategy="SPREAD", **self._resources)(_make_task())
-        return task.remote("\n".join([*self.settings.setup, run]), ticket.line())
+        resources = self._resources[ticket.share.wants_gpu]
+        task = ray.remote(max_retries=0, scheduling_strategy="SPREAD", **resources)(_make_task())
+        return task.remote(self.settings.script('"$0"'), ticket.line())
 
     def close(self) -> None:
         if self._connected_here:
             import_extra("ray", "ray").shutdown()
 
 
-class RayLauncher(Launcher):
-    most_failures = 2
+class RayLauncher(JobLauncher):
+    """Keeps one task on the cluster."""
 
     def __init__(
         self, name: str, mailbox: Mailbox, secret: bytes, cluster: RayCluster, head: Address
     ) -> None:
-        super().__init__(name, mailbox)
-        self._secret = secret
+        super().__init__(name, mailbox, secret, cluster.settings)
         self._cluster = cluster
         self._head = head
 
-    def _attempt(self) -> Ended:
+    def _run_job(self, on_gpu: bool) -> Ended:
         self.progress = "connecting to Ray"
         try:
             ray = self._cluster.connect()
         except ConnectionError as error:
             return Ended(f"{error} Start Ray, or set --launcher-arg address=HOST:PORT.", final=True)
         self.progress = "Ray has not yet found room for it"
-        task = self._cluster.submit(ray, self._ticket(ray))
+        task = self._cluster.submit(ray, self._ticket(ray, on_gpu))
         try:
             while not ray.wait([task], timeout=0.25)[0]:
-                if self._stopping.is_set() or self.absent_for() > JOB_PATIENCE_SECONDS * 1.5:
+                if self.is_outdated:
+                    return Ended("its task has no GPU, which the run now needs", blameless=True)
+                if self._stopping.is_set() or self.has_been_away_too_long():
                     return Ended("its task stopped answering")
             return Ended(f"its task ended: {ray.get(task)}")
         except ray.exceptions.RayError as error:
@@ -89,16 +82,12 @@ class RayLauncher(Launcher):
             with contextlib.suppress(Exception):
                 ray.cancel(task, force=True)
 
-    def _ticket(self, ray: Any) -> Ticket:
-        settings = self._cluster.settings
+    def _ticket(self, ray: Any, on_gpu: bool) -> Ticket:
         own = ray.util.get_node_ip_address() if self._head.is_wildcard else self._head.host
-        host = settings.values.get("head", own)
-        share = settings.device
-        if not share.wants_gpu:
-            # Ray counts cores but does not confine a task to them.
-            share = dataclasses.replace(share, workers=self._cluster.cpus)
-        route = Endpoints.of(Address(host, self._head.port))
-        return Ticket(self.name, self._secret, route, share, JOB_PATIENCE_SECONDS)
+        ticket = self._settings.ticket(self.name, self._secret, Address(own, self._head.port), on_gpu)
+        # Ray counts cores but does not confine a task to them.
+        cores = self._settings.cpus(on_gpu)
+        return msgspec.structs.replace(ticket, cores=cores, share=ticket.share if on_gpu else Share(cores))
 
 
 def _make_task() -> Callable[[str, bytes], str]:
@@ -121,6 +110,14 @@ def _make_task() -> Callable[[str, bytes], str]:
         return f"status {process.returncode}. {last[:500]}".strip()
 
     return supervise
+
+
+def _resources(settings: JobSettings, on_gpu: bool) -> dict[str, int]:
+    gpus = settings.count("gpus", default=int(on_gpu), least=0)
+    resources = {"num_cpus": settings.cpus(on_gpu), "num_gpus": gpus}
+    if "memory" in settings.values:
+        resources["memory"] = _bytes(settings.values["memory"])
+    return resources
 
 
 def _bytes(text: str) -> int:

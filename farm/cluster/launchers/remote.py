@@ -10,11 +10,13 @@ from farm.cluster.events import Mailbox
 from farm.cluster.keys import fingerprint
 from farm.cluster.launchers.base import Launcher
 from farm.cluster.launchers.ray import RayCluster, RayLauncher
-from farm.cluster.launchers.slurm import SlurmLauncher, SlurmQueue
+from farm.cluster.launchers.slurm import SlurmLauncher, SlurmQueue, step_launchers
 from farm.cluster.launchers.ssh import SshLauncher
 from farm.cluster.options import DEFAULT_PORT, LOCAL, Address, ClusterOptions
 from farm.cluster.scratch import Scratch
 from farm.cluster.transport.connections import ServerSockets
+
+EVERY_INTERFACE = Address("0.0.0.0", DEFAULT_PORT)
 
 
 def ssh_launchers(
@@ -39,10 +41,12 @@ def job_launchers(
 ) -> list[Launcher]:
     if not options.launcher:
         return []
+    head = server.address or server.listen(EVERY_INTERFACE, any_port=True)
+    if options.launcher == "srun":
+        return step_launchers(options, mailbox, secret, head)
     kind = SlurmQueue if options.launcher == "slurm" else RayCluster
     cluster = kind(options)
     cleanup.callback(cluster.close)
-    head = server.address or server.listen(Address("0.0.0.0", DEFAULT_PORT), any_port=True)
     names = [f"{options.launcher}-{number}" for number in range(1, options.jobs + 1)]
     if isinstance(cluster, SlurmQueue):
         return [SlurmLauncher(name, mailbox, secret, cluster, head) for name in names]

@@ -1,10 +1,8 @@
 """A supervisor on another machine, started through SSH, with all three connections inside that session."""
 
-import contextlib
 import random
 import re
 import shlex
-import sys
 from pathlib import Path
 
 from farm.cluster.events import Mailbox
@@ -12,7 +10,7 @@ from farm.cluster.keys import Endpoints, Ticket
 from farm.cluster.launchers.base import SUPERVISOR, Ended, Launcher, shell_path
 from farm.cluster.options import SshHost
 from farm.cluster.scratch import Scratch
-from farm.cluster.ssh import SshProcess, ssh_command
+from farm.cluster.ssh import RemoteShell, ssh_command
 from farm.process.python import python_command
 
 _PORTS = range(20_000, 32_000)
@@ -38,7 +36,7 @@ class SshLauncher(Launcher):
         self._host = host
         self._sockets = [scratch.path / name for name in ("control", "results", self.lane_socket)]
         self._command = ssh_command(config)
-        self._ssh: SshProcess | None = None
+        self._ssh: RemoteShell | None = None
 
     def stop(self) -> None:
         """A supervisor that has joined leaves when the collector says goodbye."""
@@ -56,7 +54,7 @@ class SshLauncher(Launcher):
         route = Endpoints(*(f"tcp://127.0.0.1:{port}" for port in ports))
         ticket = Ticket(self.name, self._secret, route, self._host.share, _PATIENCE_SECONDS)
         command = [*self._command, *forwards, "--", self._host.destination, remote_command(self._host.python)]
-        self._ssh = ssh = SshProcess(command, ticket.line())
+        self._ssh = ssh = RemoteShell(command, ticket.line())
         if self._stopping.is_set():
             ssh.kill()
         refused = False
@@ -67,13 +65,12 @@ class SshLauncher(Launcher):
                 ssh.kill()
             elif self.joined and not line.startswith(("Connection to ", "client_loop:", "Timeout, server")):
                 ssh.forget_output()
-                with contextlib.suppress(OSError, ValueError):
-                    print(f"[{self.name}] {line}", file=sys.stderr)
+                self.relay(line)
         if refused:
             return Ended("its SSH server refused to forward a port. It needs AllowTcpForwarding yes.")
         return self._explain(ssh)
 
-    def _explain(self, ssh: SshProcess) -> Ended:
+    def _explain(self, ssh: RemoteShell) -> Ended:
         reason, final = ssh.last_words()
         if self.joined:
             return Ended("the SSH session ended" if reason.startswith("ssh exited") else reason)

@@ -160,20 +160,8 @@ class Link:
         return self._call(network, "DEALER", self._endpoint)
 
     def finds_a_listener(self) -> bool:
-        """Whether ZeroMQ answers there at all. If it does, a failed handshake means a wrong key."""
-        scheme, _, place = self._endpoint.partition("://")
-        host, _, port = place.rpartition(":")
-        with contextlib.suppress(OSError):
-            if scheme == "ipc":
-                probe = socket.socket(socket.AF_UNIX)
-            else:
-                probe = socket.create_connection((host.strip("[]"), int(port)), timeout=2)
-            with probe:
-                probe.settimeout(2)
-                if scheme == "ipc":
-                    probe.connect(place)
-                return probe.recv(1) == b"\xff"
-        return False
+        """If it does, a failed handshake means a wrong key."""
+        return is_listening(self._endpoint)
 
     def close(self, linger_seconds: float = 0.0) -> None:
         for channel in self._opened:
@@ -181,3 +169,20 @@ class Link:
 
     def _call(self, network: Network, kind: str, endpoint: str) -> Channel:
         return network.open(kind).call_as(self.keys, self._server).connect(endpoint)
+
+
+def is_listening(endpoint: str) -> bool:
+    """Whether ZeroMQ answers there at all."""
+    scheme, _, place = endpoint.partition("://")
+    host, _, port = place.rpartition(":")
+    with contextlib.suppress(OSError):
+        if scheme == "ipc":
+            probe = socket.socket(socket.AF_UNIX)
+        else:
+            probe = socket.create_connection((host.strip("[]"), int(port)), timeout=2)
+        with probe:
+            probe.settimeout(2)
+            if scheme == "ipc":
+                probe.connect(place)
+            return probe.recv(1) == b"\xff"
+    return False
