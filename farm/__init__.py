@@ -8,7 +8,7 @@ from farm.aliases import FormerModules
 
 if TYPE_CHECKING:
     from farm.api.callback import EvalCallback
-    from farm.api.evaluation import Farm, check, compare, evaluate, load, sweep
+    from farm.api.evaluation import Farm, check, compare, evaluate, load, sweep, tournament
     from farm.api.sb3_evaluation import evaluate_policy
     from farm.domains.dice.result import RollResult
     from farm.domains.moderation.result import ModerationResult
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from farm.jobs.record.result import RecordingResult
     from farm.jobs.selfplay.result import SelfPlayResult
     from farm.jobs.sweep.result import SweepResult
+    from farm.jobs.tournament.result import TournamentResult
 
 __all__ = [
     "AnalysisResult",
@@ -45,12 +46,14 @@ __all__ = [
     "RunStopped",
     "SelfPlayResult",
     "SweepResult",
+    "TournamentResult",
     "check",
     "compare",
     "evaluate",
     "evaluate_policy",
     "load",
     "sweep",
+    "tournament",
 ]
 
 sys.meta_path.append(FormerModules())
@@ -76,12 +79,14 @@ _HOMES = {
     "RunStopped": "farm.errors",
     "SelfPlayResult": "farm.jobs.selfplay.result",
     "SweepResult": "farm.jobs.sweep.result",
+    "TournamentResult": "farm.jobs.tournament.result",
     "check": "farm.api.evaluation",
     "compare": "farm.api.evaluation",
     "evaluate": "farm.api.evaluation",
     "evaluate_policy": "farm.api.sb3_evaluation",
     "load": "farm.api.evaluation",
     "sweep": "farm.api.evaluation",
+    "tournament": "farm.api.evaluation",
 }
 
 

@@ -28,6 +28,7 @@ _COMMANDS = {
     "moderate": "moderate threshold --data chat",
     "roll": "roll 2d6 4d6kh3 --rolls 1000",
     "evolve": "evolve --env CartPole-v1 --hidden [] --population 6 --generations 3 --held-out 10",
+    "tournament": "tournament random random --game classic/tictactoe_v3 --episodes 10",
     "selfplay": "selfplay --game pettingzoo.classic.rps.rps:parallel_env --episodes 1",
     "best-response": "best-response selfplay 1 --ep-strs latest --eval-games 20",
 }

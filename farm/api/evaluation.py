@@ -30,6 +30,9 @@ from farm.jobs.session import Session
 from farm.jobs.sweep.job import Sweep
 from farm.jobs.sweep.result import SweepResult
 from farm.jobs.sweep.settings import SweepSettings
+from farm.jobs.tournament.job import Tournament
+from farm.jobs.tournament.result import TournamentResult
+from farm.jobs.tournament.settings import TournamentSettings
 from farm.policies.sources import Policy, capture_policy
 from farm.report.progress import Display, TerminalDisplay
 from farm.rollout.settings import Settings
@@ -136,6 +139,23 @@ class Farm:
         make = functools.partial(Sweep.of, cells=cells, breaking_point=asked.breaking_point)
         return self._run(SweepResult, make, policy, env, out, progress, settings)
 
+    def tournament(
+        self,
+        policies: Any,
+        game: Any = None,
+        *,
+        out: AnyPath | None = None,
+        progress: bool = False,
+        **settings: Any,
+    ) -> TournamentResult:
+        """As `farm.tournament`."""
+        own = {name: settings.pop(name) for name in options_of(TournamentSettings) if name in settings}
+        asked = TournamentSettings(**read_keywords(TournamentSettings, own, "tournament"))
+        if "game_args" in settings:
+            settings["env_args"] = settings.pop("game_args")
+        make = functools.partial(Tournament.of, asked=asked, seed_is_given=settings.get("seed") is not None)
+        return self._run(TournamentResult, make, policies, game, out, progress, settings)
+
     def _run(
         self,
         kind: type[R],
@@ -221,6 +241,16 @@ def sweep(policy: Any, env: Any = None, **options: Any) -> SweepResult:
     """
     with _farm_for(options) as pool:
         return pool.sweep(policy, env, **options)
+
+
+def tournament(policies: Any, game: Any = None, **options: Any) -> TournamentResult:
+    """Rate policies by playing each against every other, as `farm tournament` does.
+
+    `game` is a PettingZoo id, a function that makes a game, or a game to copy. A finished tournament's folder
+    may stand among the policies. The options are the command's flags, such as `game_args` and `openings`.
+    """
+    with _farm_for(options) as pool:
+        return pool.tournament(policies, game, **options)
 
 
 @overload

@@ -13,10 +13,11 @@ from farm.inputs.options import options_of
 from farm.rollout.settings import Settings
 
 EPISODE_MODULES = ("farm.rollout.runner",)
+SETTING_GROUPS = ("environment", "episodes", "ranking", "seed", "code")
 
 policies_argument = click.argument("policies", metavar="POLICY...", type=POLICY, nargs=-1)
 environment_flags = stacked(*flags_of(Settings, "environment"))
-evaluation_flags = stacked(*flags_of(Settings, "environment", "episodes", "ranking", "seed", "code"))
+evaluation_flags = stacked(*flags_of(Settings, *SETTING_GROUPS))
 ranking_flags = stacked(*flags_of(Settings, "ranking"))
 
 

@@ -7,13 +7,55 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from farm.cli.config import config_key
+from farm.cli.config import config_key, stacked
+from farm.cli.evaluation_flags import (
+    SETTING_GROUPS,
+    episodes_mean,
+    policies_argument,
+    read_options,
+    read_settings,
+    seed_is_given,
+)
 from farm.cli.farm_flags import code_flags, run_flags, seed_flag
 from farm.cli.running import begin
-from farm.cli.values import FOLDER, REAL, SETTING, TEXT, WHOLE
+from farm.cli.values import FOLDER, REAL, SETTING, TEXT, WHOLE, flags_of
+from farm.jobs.tournament.settings import DEFAULT_GAMES, UNUSED, TournamentSettings
+from farm.rollout.settings import Settings
 
 _SECTIONS = ("game", "agents", "world", "choices", "train", "stages")
 _AS_THEY_ARE = ("deviator", "checkpoint_model", "eval_games", "lr", "batch_size", "seed", "imports", "ship")
+
+
+@episodes_mean(f"Games in each seating. [default: {DEFAULT_GAMES}]")
+@click.command("tournament")
+@policies_argument
+@click.option("--game", "--env", "env", type=TEXT, metavar="GAME", help="A PettingZoo id or module:callable.")
+@click.option(
+    "--game-arg", "--env-arg", "game_args", type=SETTING, multiple=True, help="An argument for it. Repeats."
+)
+@stacked(*flags_of(TournamentSettings, "tournament"))
+@stacked(*flags_of(Settings, *SETTING_GROUPS, without=("env", "env_args", *UNUSED)))
+@run_flags
+def tournament(policies: tuple[str, ...], game_args: tuple[tuple[str, Any], ...], **flags: Any) -> int:
+    """Rate policies by playing each against every other.
+
+    A POLICY is as for `farm eval`, or the folder of a finished tournament, whose games are used as they are.
+    The folder of one training run stands for all its checkpoints. Every seating plays the same seeds.
+
+    \b
+    Examples:
+      farm tournament checkpoints --game classic/connect_four_v3 --stochastic --out runs/league
+      farm tournament runs/league newest.zip
+    """
+    settings = read_settings(flags | {"env_args": game_args})
+    asked = TournamentSettings(**read_options(TournamentSettings, flags))
+
+    def prepare(session: Any) -> Any:
+        from farm.jobs.tournament.job import Tournament
+
+        return Tournament.of(policies, settings, session, asked, seed_is_given())
+
+    return begin(flags, prepare, ["farm.games.loop"])
 
 
 @click.command("selfplay")

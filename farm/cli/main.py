@@ -27,6 +27,7 @@ COMMANDS = {
     "roll": "roll",
     "evolve": "evolve:evolve",
     "save": "evolve:save",
+    "tournament": "games:tournament",
     "selfplay": "games:selfplay",
     "best-response": "games:best_response",
     "resume": "runs:resume",

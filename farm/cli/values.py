@@ -1,6 +1,6 @@
 """The kinds of value that flags take. Each also takes the form that it has in a config file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -129,11 +129,11 @@ _TYPES = {
 }
 
 
-def flags_of(declaring: Any, *groups: str) -> list[Callable[[Any], Any]]:
+def flags_of(declaring: Any, *groups: str, without: Sequence[str] = ()) -> list[Callable[[Any], Any]]:
     """The flags for the options of these groups that a dataclass declares."""
     flags = []
     for name, declared in options_of(declaring).items():
-        if declared.group not in groups:
+        if declared.group not in groups or name in without:
             continue
         details: dict[str, Any] = {"help": declared.help, "metavar": declared.metavar}
         if declared.kind == "switch":

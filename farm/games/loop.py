@@ -13,7 +13,6 @@ import numpy as np
 from farm.envs.factory import make_game
 from farm.envs.multi_agent import GameInstance, RandomMoves, legal_moves
 from farm.envs.outcomes import CHARGED, DIGEST, ILLEGAL, OPENING, TERMINATED, TRUNCATED, Outcomes
-from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
 from farm.inputs.references import import_module
 from farm.policies.actor import Actor, GroupActor
@@ -21,7 +20,7 @@ from farm.policies.artifact import PolicyArtifact
 from farm.policies.runtimes import build_actor
 from farm.process.watchdog import awake_seconds, starting
 from farm.rollout.loop import AnySlot, FixedSlot
-from farm.rollout.runner import computed_by
+from farm.rollout.runner import computed_by, kept_warm
 from farm.rollout.seats import return_metric
 from farm.rollout.spec import RolloutSpec, Seat
 from farm.rollout.transforms import open_pipeline
@@ -34,12 +33,18 @@ _STREAM_STEP = 889_516_853
 """Between the random streams of a game's agents. Its multiples, like those of root 2, stay far apart."""
 
 _encode = msgspec.msgpack.Encoder(enc_hook=lambda value: value.tolist()).encode
-_idle_instances: dict[bytes, list[GameInstance]] = {}
-"""Those of the game last played, which the next match takes over."""
 
 
 class PolicyFailed(Exception):
     """Raised from a policy's own error."""
+
+
+class _Idle(list[GameInstance]):
+    """Instances between games. The next match of the same game takes them over."""
+
+    def close(self) -> None:
+        while self:
+            self.pop().close()
 
 
 class _Game:
@@ -145,6 +150,7 @@ class GameRunner:
         self.names = list(spec.info.game.agents)
         self._run_seed = run_seed
         self._factory = files.get("factory")
+        self._idle = _Idle()
         self.mover: Any = [0]
         """Holds the agent, counted from 1, whose policy is running. See `play_watched`."""
         seats = {agent: (seat, spec.seat_files(seat, files)) for seat in spec.seats for agent in seat.agents}
@@ -152,16 +158,21 @@ class GameRunner:
         self.seeds_globals = spec.env.seed_globals or any(seat.spec.policy.group_slots for seat in spec.seats)
         # A game's place in a fixed batch follows from its seed. A common divisor keeps two out of one place.
         self.fixed_slots = math.gcd(*(actor.fixed_slots or 0 for actor in actors))
-        self.slots = 1 if self.seeds_globals else self.fixed_slots or spec.backend.slots
+        usual = self.fixed_slots or spec.backend.slots
+        most = 1 if self.seeds_globals else min(usual, spec.num_envs or usual)
+        self.slots = max(count for count in range(1, most + 1) if self.fixed_slots % count == 0)
         self.players = [
             Player(number, seats[name][0], actor, seats[name][1], self.slots)
             for number, (name, actor) in enumerate(zip(self.names, actors, strict=True))
         ]
 
     def run(self, batch: Batch) -> Rows:
+        backend = self.spec.backends[0]
+        if not self.camera:
+            _, self._idle = kept_warm(self.spec, None, lambda: (backend, _Idle()))
         seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
         outcomes = _Pass(self, seeds, batch).play()
-        return outcomes.rows(batch.start, computed_by(self.spec.backends[0], self.players[0].actor))
+        return outcomes.rows(batch.start, computed_by(backend, self.players[0].actor))
 
     def take_instance(self) -> GameInstance:
         if self._idle:
@@ -182,22 +193,6 @@ class GameRunner:
             instance.close()
         else:
             self._idle.append(instance)
-
-    @property
-    def _idle(self) -> list[GameInstance]:
-        if self.camera:
-            return []
-        if self._key not in _idle_instances:
-            while _idle_instances:
-                for instance in _idle_instances.popitem()[1]:
-                    instance.close()
-        return _idle_instances.setdefault(self._key, [])
-
-    @functools.cached_property
-    def _key(self) -> bytes:
-        env: EnvSpec = self.spec.env
-        content = [file.sha256 for file in (env.factory, *self.spec.info.code.values()) if file]
-        return msgspec.msgpack.encode([msgspec.structs.replace(env, factory=None), content])
 
 
 class _Pass:

@@ -30,6 +30,7 @@ KINDS = {
     "evolve": "farm.jobs.evolve.job:Evolution",
     "analyze": "farm.jobs.analyze.job:Analysis",
     "selfplay": "farm.jobs.selfplay.job:SelfPlay",
+    "tournament": "farm.jobs.tournament.job:Tournament",
     "best-response": "farm.jobs.best_response.job:BestResponse",
 }
 

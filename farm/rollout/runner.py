@@ -1,9 +1,9 @@
 """The worker's side: builds what a spec names, and plays batches of episodes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -22,7 +22,8 @@ from farm.rollout.transforms import open_pipeline, scalings_in
 from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
 from farm.work import Batch, Rows, Runner, read_payload
 
-_warm_slots: dict[bytes, tuple[str, Slots]] = {}
+Warm = TypeVar("Warm")
+_warm_slots: dict[bytes, tuple[str, Any]] = {}
 """The simulators last used and their back end, which the next policy on the same environment takes over."""
 
 
@@ -146,14 +147,21 @@ def warm_slots(
         count = actor.fixed_slots or spec.backend.slots
     if spec.num_envs and not spec.policy.group_slots:
         count = min(count, spec.num_envs)
+    return kept_warm(spec, [count, owner], lambda: _open_first(spec, factory, count))
+
+
+def kept_warm(
+    spec: RolloutSpec, detail: object, open_anew: Callable[[], tuple[str, Warm]]
+) -> tuple[str, Warm]:
+    """What was last opened, if that was for the same environment and `detail`. Otherwise it is closed."""
     env = msgspec.structs.replace(spec.env, factory=None)
     content = [
         file.sha256 for file in (spec.env.factory, *spec.info.code.values(), *spec.info.data.values()) if file
     ]
-    key = msgspec.msgpack.encode([env, content, spec.backends, spec.episode_timeout, count, owner])
+    key = msgspec.msgpack.encode([env, content, spec.backends, spec.episode_timeout, detail])
     if key not in _warm_slots:
         close_slots()
-        _warm_slots[key] = _open_first(spec, factory, count)
+        _warm_slots[key] = open_anew()
     return _warm_slots[key]
 
 

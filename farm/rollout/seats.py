@@ -11,6 +11,7 @@ from farm.envs.spec import MASK, AgentInfo, EnvInfo, EnvSpec
 from farm.errors import BadInput, did_you_mean
 from farm.policies.artifact import PolicyArtifact, TrainingConfig
 from farm.policies.sources import Policy, locate_policies, prepare_policy
+from farm.rollout.remedies import mend
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec, Seat
 from farm.spaces import Space
@@ -46,7 +47,12 @@ class SeatPlanner:
 
     def __init__(self, planner: "Planner", env: EnvSpec, info: EnvInfo, settings: Settings) -> None:
         assert info.game
+        if settings.in_order:
+            raise BadInput(
+                f"{env.id} is a PettingZoo game, and games are played in no order. Drop --in-order."
+            )
         self._planner = planner
+        self._num_envs = settings.num_envs
         self._env = env
         self._info = replace(info, random_returns=[])
         self._agents = info.game.agents
@@ -68,10 +74,13 @@ class SeatPlanner:
             first,
             policy=replace(first.policy, group_slots=0),
             info=self._info,
+            num_envs=self._num_envs,
             metrics=[*first.metrics, *map(return_metric, self._agents)],
             seats=[replace(seat, spec=replace(seat.spec, warnings=[])) for seat in seats],
             openings=self._settings.openings or 0,
         )
+        if self._info.flaw:
+            spec = mend(spec, self._info.flaw)
         return spec.warning(*(text for seat in seats for text in seat.spec.warnings))
 
     def seats(self, policy: PolicyArtifact, training: TrainingConfig, agents: Sequence[str]) -> list[Seat]:
@@ -96,6 +105,7 @@ class SeatPlanner:
                 actions=seen.actions,
                 has_masks=seen.has_masks,
                 game=None,
+                flaw=None,
                 code={},
             )
             try:

@@ -126,7 +126,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     def renamed(self, name: str) -> Self:
         before = f"{self.name}: "
         warnings = [f"{name}: {w.removeprefix(before)}" if w.startswith(before) else w for w in self.warnings]
-        return replace(self, policy=replace(self.policy, name=name), warnings=warnings)
+        seats = [replace(seat, spec=seat.spec.renamed(name)) if seat.scored else seat for seat in self.seats]
+        return replace(self, policy=replace(self.policy, name=name), seats=seats, warnings=warnings)
 
     def inputs(self) -> list[FileRef]:
         """The files, other than code, whose change would change the rows."""

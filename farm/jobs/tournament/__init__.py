@@ -1,0 +1,1 @@
+"""Every policy against every other, in every seating of a game."""
