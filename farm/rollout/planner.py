@@ -80,10 +80,10 @@ class Planner:
             seed_globals=settings.seed_globals,
             fresh=settings.fresh_envs,
         )
-        if settings.set:
-            # First, since it names the nearest thing to a condition that does not exist.
-            self.check_conditions(env, [settings.set], is_sweep=False)
-        return self._examine(with_conditions(env, settings.set, settings.max_steps), settings)
+        # First, since it names the nearest thing to a condition that does not exist.
+        if settings.set and self.check_conditions(env, [settings.set], is_sweep=False).leaks:
+            env = replace(env, fresh=not settings.in_order)
+        return self.examine(with_conditions(env, settings.set, settings.max_steps), settings)
 
     def check_conditions(self, env: EnvSpec, cells: Sequence[Conditions], *, is_sweep: bool) -> Checked:
         """Refuses conditions that the environment cannot take. Policies on one environment share this."""
@@ -183,10 +183,11 @@ class Planner:
                 spec = replace(spec, max_steps=settings.max_steps or DEFAULT_MAX_STEPS)
         return self.place(spec, settings)
 
-    def _examine(self, env: EnvSpec, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
+    def examine(self, env: EnvSpec, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
+        """What making and trying it shows. It is changed if that is how to get a plain loop's rows."""
         info = self.infos.get(env, settings.max_steps, settings.episode_timeout, settings.verify != 0)
         if info.stock_match and info.reproducible:
-            return self._examine(with_conditions(info.stock_match, env.conditions, env.max_steps), settings)
+            return self.examine(with_conditions(info.stock_match, env.conditions, env.max_steps), settings)
         if info.stock and info.flaw in RESIDUE and not settings.in_order:
             # In the user's own code it may be meant, as a curriculum is. In a stock simulator it is residue.
             env = replace(env, fresh=True)

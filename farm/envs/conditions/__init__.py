@@ -81,6 +81,8 @@ class Checked(msgspec.Struct):
     whole: list[str] = []
     """Those whose usual value is a whole number."""
     moves_time_limit: bool = False
+    leaks: bool = False
+    """An instance keeps something of one episode's drawn values for the next."""
 
     def warnings(self, env: str, inert: Iterable[str] = ()) -> Iterator[str]:
         """About the conditions that are overwritten, and about these of the inert ones."""
@@ -128,9 +130,14 @@ def with_prefix(conditions: Conditions, prefix: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in conditions.items() if name.startswith(prefix)}
 
 
+def has_draws(conditions: Conditions) -> bool:
+    """Whether any value is drawn for each episode."""
+    return any(Draw.of(name, value) for name, value in conditions.items())
+
+
 def draws_arguments(conditions: Conditions) -> bool:
     """Whether each episode needs an environment made for it."""
-    return any(Draw.of(key, value) for key, value in with_prefix(conditions, ARGUMENT).items())
+    return has_draws(with_prefix(conditions, ARGUMENT))
 
 
 def arguments_at(conditions: Conditions, seed: int) -> dict[str, Any]:

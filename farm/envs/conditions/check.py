@@ -15,6 +15,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
+from msgspec.structs import replace
 
 from farm.envs.conditions import (
     ARGUMENT,
@@ -23,6 +24,7 @@ from farm.envs.conditions import (
     Conditions,
     describe_conditions,
     draws_arguments,
+    has_draws,
     with_conditions,
     with_prefix,
 )
@@ -61,6 +63,7 @@ def check_conditions(env: EnvSpec, cells: Sequence[Conditions], is_sweep: bool) 
     _require_same_spaces(env, outlines)
     limits = {limit for *_, limit in outlines.values()}
     checked.moves_time_limit = len(limits) > 1 or any(map(draws_arguments, ends))
+    checked.leaks = any(_remembers(env, cell) for cell in ends if has_draws(cell)) and not _remembers(env, {})
     for name in dict.fromkeys(name for cell in cells for name in cell):
         if name not in (*DISTURBANCES, *checked.overwritten):
             trials = (_has_effect(env, cell, name) for cell in ends if name in cell)
@@ -162,6 +165,17 @@ def _has_effect(env: EnvSpec, cell: Conditions, name: str) -> bool:
     with contextlib.suppress(Exception), _opened(env, cell) as changed, _opened(env, without) as usual:
         return not isinstance(usual.env, gym.Env) or any(_differ(changed, usual, seed) for seed in _SEEDS)
     return True
+
+
+def _remembers(env: EnvSpec, cell: Conditions) -> bool:
+    """Whether an episode comes out otherwise after another than on a new instance."""
+    env = replace(env, seed_globals=True)
+    with contextlib.suppress(Exception), _opened(env, cell) as used:
+        for seed in _SEEDS[:3]:
+            with _opened(env, cell) as new:
+                if _differ(used, new, seed):
+                    return True
+    return False
 
 
 def _differ(one: Instance, other: Instance, seed: int) -> bool:

@@ -95,7 +95,7 @@ class Recording(EpisodeJob, frozen=True, kw_only=True):
             videos=str(videos.absolute()) if videos else None,
         )
 
-    def unrolled(self) -> EpisodeJob:
+    def places(self, policy: str | None, cell: int | None) -> list[int]:
         raise BadInput(f"This run is a recording. Give the one that it was made from: {self.source}")
 
     def plan(self) -> Plan:

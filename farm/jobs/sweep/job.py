@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from farm.envs.conditions import Checked, Draw, describe_conditions, with_conditions
+from farm.envs.conditions import Checked, describe_conditions, has_draws, with_conditions
 from farm.envs.spec import DEFAULT_MAX_STEPS
 from farm.errors import BadInput
 from farm.jobs.engine import Engine
@@ -25,6 +25,7 @@ from farm.jobs.sweep.result import SweepResult
 from farm.policies.sources import Policy
 from farm.report.numbers import count, number
 from farm.rollout.planner import Planner
+from farm.rollout.remedies import mend
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
@@ -164,15 +165,17 @@ def _for_cells(
     spec = spec.warning(*checked.warnings(spec.env.id))
     if checked.moves_time_limit:
         spec = replace(spec, max_steps=settings.max_steps or DEFAULT_MAX_STEPS)
-    drawn = [cell for cell in changed if any(itertools.starmap(Draw.of, cell.items()))]
-    example = with_conditions(spec.env, max(drawn or changed, key=len), settings.max_steps)
-    # One instance meets many drawn values, and may keep something that it made from the first.
-    if drawn and not spec.info.flaw and planner.infos.get(example, settings.max_steps).flaw:
-        spec = spec.warning(
-            f"With drawn values, {spec.env.id} is not reproducible: it keeps something of one episode's "
-            "conditions for the next. Add --fresh-envs."
-        )
-    placed = planner.place(replace(spec, env=example), settings)
+    if checked.leaks and not spec.in_order:
+        spec = replace(spec, env=replace(spec.env, fresh=True))
+    fullest = max(reversed(changed), key=lambda cell: (has_draws(cell), len(cell)))
+    # A condition may switch on code that does not repeat itself, such as noise from a global generator.
+    if not (spec.info.flaw or spec.remedies):
+        env, info = planner.examine(with_conditions(spec.env, fullest, settings.max_steps), settings)
+        spec = replace(spec, env=replace(spec.env, fresh=env.fresh))
+        spec = mend(spec, info.flaw) if info.flaw else spec
+    placed = planner.place(
+        replace(spec, env=with_conditions(spec.env, fullest, settings.max_steps)), settings
+    )
     return replace(placed, env=spec.env), checked
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.conditions import Draw, describe_conditions, describe_value
+from farm.envs.conditions import Draw, describe_conditions, describe_value, has_draws
 from farm.jobs.episodes.plan import verified_fact
 from farm.jobs.sweep.result import BreakingPoint, CellResult, SweepResult
 from farm.report.document import (
@@ -303,7 +303,7 @@ def _drawn(result: SweepResult) -> Iterator[Block]:
             by_cell[cell.cell].append(cell)
     cells = list(itertools.chain(*by_cell.values()))
     if not cells:
-        if any(Draw.of(*pair) for cell in result.cells[:1] for pair in cell.conditions.items()):
+        if any(has_draws(cell.conditions) for cell in result.cells):
             yield Text("There are too few episodes to show the score along drawn values.")
         return
     if len(cells[0].effects) > 1:

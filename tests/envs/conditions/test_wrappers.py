@@ -162,6 +162,7 @@ def test_conditions_that_do_nothing_are_found():
     cell = {"attr.fuel": 0.5, "attr.unused": 3, "option.begin": 1, **SINGLES}
     checked = check_conditions(EnvSpec(id=DRIFT), [cell], False)
     assert (checked.overwritten, checked.inert) == (["attr.fuel"], ["attr.unused", "option.begin"])
+    assert not check_conditions(EnvSpec(id=DRIFT), [{"attr.wind": "uniform(0,1)"}], False).leaks
     # CartPole adds up its masses once, when it is made.
     cells = [{"attr.masscart": 5}, {"attr.length": 1}]
     assert check_conditions(EnvSpec(id="CartPole-v1"), cells, True).inert == ["attr.masscart"]

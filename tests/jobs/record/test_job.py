@@ -1,4 +1,5 @@
 import csv
+import functools
 import itertools
 import os
 import tracemalloc
@@ -42,6 +43,12 @@ class Rooms(gym.Env):
 
     def look(self):
         return {"image": self.np_random.integers(256, size=(32, 32, 3), dtype=np.uint8), "room": self.room}
+
+
+@pytest.fixture
+def evaluate(evaluate):
+    """Recording checks each row anyway."""
+    return functools.partial(evaluate, verify=0)
 
 
 @pytest.fixture
@@ -120,7 +127,9 @@ def test_the_worst_and_best_of_a_fused_run_as_npz(evaluate, record, tmp_path):
 
 def test_a_cell_of_a_sweep_as_csv(pool, record, tmp_path):
     with pytest.warns(Warning):
-        source = pool.sweep("random", DRIFT, vary={"attr.wind": [1, 2]}, episodes=3, out=tmp_path / "sweep")
+        source = pool.sweep(
+            "random", DRIFT, vary={"attr.wind": [1, 2]}, episodes=3, verify=0, out=tmp_path / "sweep"
+        )
     result = record(source, "steps.csv", cell=2, episodes=[1])
     text = (tmp_path / "steps.csv").read_text()
     assert text == commands.export(result.run)

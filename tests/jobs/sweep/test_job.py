@@ -46,6 +46,11 @@ class Lazy(Ramp):
         return super().reset(seed=seed)
 
 
+class Gusty(Ramp):
+    def step(self, action):
+        return 0, self.load and self.load * np.random.normal(), True, False, {}
+
+
 class Left:
     def __init__(self, num_envs, num_actions):
         self.count = num_envs
@@ -74,7 +79,7 @@ def test_a_cells_rows_are_those_of_eval_with_set(sweep, evaluate):
     returns = {}
     for cell in [*result.unchanged, *result.cells]:
         given = cell.conditions | {"obs-delay": 1}
-        alone = evaluate("random", "Pendulum-v1", set=given, episodes=4, max_steps=30)
+        alone = evaluate("random", "Pendulum-v1", set=given, episodes=4, verify=0, max_steps=30)
         own = [{key: row[key] for key in RELEASED} for row in rows if row["cell"] == str(cell.cell)]
         assert own == exported_rows(alone.run)
         assert (cell.mean, cell.ci) == (alone.mean, alone.ci)
@@ -84,7 +89,10 @@ def test_a_cells_rows_are_those_of_eval_with_set(sweep, evaluate):
 
 def test_the_unchanged_environment_has_gymnasiums_bits(sweep, evaluate):
     result = sweep("random", "Pendulum-v1", vary={"attr.g": [10, 11]}, episodes=4)
-    assert result.unchanged[0].mean == evaluate("random", "Pendulum-v1", episodes=4, engine="gymnasium").mean
+    assert (
+        result.unchanged[0].mean
+        == evaluate("random", "Pendulum-v1", episodes=4, engine="gymnasium", verify=0).mean
+    )
     assert (result.cells[0].change, result.cells[0].change_ci) == (0, (0, 0))
 
 
@@ -102,9 +110,19 @@ def test_conditions_that_do_nothing_are_named(sweep):
     assert "attr.wind" not in warned
 
 
-def test_a_drawn_value_that_an_instance_keeps_is_caught(sweep):
-    result = sweep("random", f"{__name__}:Lazy", vary={"attr.load": "uniform(0,9)"}, episodes=2)
-    assert any("--fresh-envs" in warning for warning in result.warnings)
+def test_a_drawn_value_that_an_instance_would_keep_does_not_leak(sweep):
+    lazy, plain = (
+        sweep("random", env, vary={"attr.load": "uniform(0,9)"}, episodes=40)
+        for env in (f"{__name__}:Lazy", RAMP)
+    )
+    assert export(lazy.run) == export(plain.run)
+
+
+def test_a_condition_that_brings_in_a_global_generator_gets_the_remedy(sweep):
+    result = sweep("random", f"{__name__}:Gusty", vary={"attr.load": [0, 1]}, episodes=3, verify=None)
+    for row in exported_rows(result.run)[-3:]:
+        np.random.seed(int(row["seed"]))
+        assert float(row["return"]) == np.random.normal()
 
 
 def test_a_cell_that_only_fails_is_a_finding(sweep):
