@@ -17,7 +17,7 @@ _TOTALS = ("episodes", "generations", "rolls")
 
 @click.command("resume")
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@click.option("--episodes", type=WHOLE, help="A new total of episodes.")
+@click.option("--episodes", type=WHOLE, help="A new --episodes, as the run's own command means it.")
 @click.option("--generations", type=WHOLE, help="A new total of generations.")
 @click.option("--rolls", type=WHOLE, help="A new total of rolls.")
 @click.option("--add", type=WHOLE, help="Add this many to the total.")

@@ -81,10 +81,9 @@ def decide(
 
 
 def _reach(seen: np.ndarray, known: np.ndarray | None) -> float:
-    """How far off an outcome that has not appeared is taken to lie."""
+    """How far off an outcome that has not appeared is taken to lie: the scores' range, or as zero is."""
     scores = seen if known is None else np.concatenate([seen, known])
-    # With no spread to go by, suppose that it would be as far off as zero is.
-    return float(np.ptp(scores)) or max(abs(float(scores[0])), 1.0)
+    return max(float(np.ptp(scores)), abs(float(seen.mean()))) or 1.0
 
 
 def _interval(values: np.ndarray, reach: float, level: float, centre: float | None = None) -> Interval:

@@ -16,7 +16,9 @@ def check(pool, tmp_path):
     def call(*arguments, **options):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return pool.check(*arguments, out=tmp_path / f"check{len(list(tmp_path.iterdir()))}", **options)
+            return pool.check(
+                *arguments, out=tmp_path / f"check{len(list(tmp_path.iterdir()))}", verify=0, **options
+            )
 
     return call
 

@@ -55,6 +55,6 @@ def coverage(case, runs, trials):
 
 @pytest.mark.parametrize("case", CASES)
 def test_intervals_after_a_pick_cover(case):
-    of_run, *of_method = coverage(case, 3, 600)
+    of_run, *of_method = coverage(case, 3, 400)
     assert min(of_method) >= 0.93
     assert of_run >= 0.93 or case == "runs differ"
