@@ -141,7 +141,8 @@ def find_flaw(opener: Opener, spec: EnvSpec, slots: Slots, first: Sequence[Episo
         seed_global_generators(2)
         generators = _global_generators()
         repeats = _in_turn(slots, 0, scripts[::-1]) == expected[::-1]
-        together = _flaw_together(slots, first) if repeats and slots.count > 1 else None
+        has_pair = slots.count > 1 and not slots.in_waves
+        together = _flaw_together(slots, first) if repeats and has_pair else None
         draws_globally = not spec.seed_globals and _global_generators() != generators
     if repeats:
         is_explained = draws_globally and together in ("shared world", "unlike instances")

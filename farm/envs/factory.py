@@ -5,12 +5,15 @@ import dataclasses
 import importlib
 import importlib.util
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from farm.envs.backends.vector.interfaces import is_vector_env
+from farm.envs.backends.vector.slots import VectorSlots
 from farm.envs.conditions import arguments_at
 from farm.envs.mixture import Mixture
 from farm.envs.multi_agent import GameInstance, RandomPlay, is_game, open_game, stock_game
@@ -55,9 +58,12 @@ def make_env(spec: EnvSpec, factory: Path | None, **overrides: Any) -> tuple[Any
     """
     for module in spec.imports:
         import_module(module)
-    env = _make_bare(spec, factory, {**spec.arguments, **arguments_at(spec.conditions, 0), **overrides})
+    arguments = {**spec.arguments, **arguments_at(spec.conditions, 0), **overrides}
+    env = _make_bare(spec, factory, arguments)
     if is_game(env):
         return RandomPlay(_wrap_game(env, spec)), None
+    if is_vector_env(env):
+        return _vector_slots(env, spec, lambda: _make_bare(spec, factory, arguments)), None
     if isinstance(env, Mixture):
         members, scored = zip(*(apply_wrappers(member, spec) for member in env.members), strict=True)
         return Mixture(members, env.first_seed), list(scored)
@@ -87,6 +93,19 @@ def _wrap_game(env: Any, spec: EnvSpec) -> GameInstance:
     return open_game(env, spec.id)
 
 
+def _vector_slots(env: Any, spec: EnvSpec, make: Callable[[], Any]) -> VectorSlots:
+    try:
+        if spec.wrappers or spec.vec_wrappers or spec.conditions:
+            raise BadInput(
+                f"{spec.id} is a vector environment, to which farm can add no wrappers or conditions. "
+                "Build them into it, or give a function that makes one environment."
+            )
+        return VectorSlots(env, make, fresh=spec.fresh)
+    except BadInput:
+        env.close()
+        raise
+
+
 def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -> Any:
     if factory:
         make = pickle.loads(factory.read_bytes())
@@ -100,8 +119,11 @@ def _make_bare(spec: EnvSpec, factory: Path | None, arguments: dict[str, Any]) -
         raise _cannot_make(spec.id, error) from error
     if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
         raise BadInput(f"{spec.id} gave a {type(env).__name__}. It must return a Gymnasium environment.")
-    if hasattr(env, "num_envs") and not isinstance(env, gym.Env):
-        raise BadInput(f"{spec.id} gave a vector environment. Return a single one: farm makes the copies.")
+    if hasattr(env, "num_envs") and not (isinstance(env, gym.Env) or is_vector_env(env)):
+        raise BadInput(
+            f"{spec.id} gave a {type(env).__name__}, which has num_envs but is neither Gymnasium's VectorEnv "
+            "nor SB3's VecEnv. Derive it from one of them, or return a single environment."
+        )
     return env
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from farm.envs.factory import make_env
 from farm.envs.instance import Instance
 from farm.envs.instance_budget import InstanceBudget
-from farm.envs.slots import NO_MASKS, Slots
+from farm.envs.slots import NO_MASKS, Slots, flat_mask
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
 from farm.process.resources import held_memory
@@ -112,7 +112,7 @@ class GymnasiumSlots(Slots):
             try:
                 mask = self._instances[slot].mask(self._infos[slot])
                 if mask is not None:
-                    masks[row] = _flat_mask(mask, masks.shape[1])
+                    masks[row] = flat_mask(mask, masks.shape[1])
             except Exception as error:
                 self._fail(slot, error)
                 continue
@@ -166,14 +166,6 @@ class GymnasiumSlots(Slots):
     def _drop(self, slot: int) -> None:
         self._instances[slot].close()
         self._instances[slot] = None
-
-
-def _flat_mask(mask: Any, width: int) -> np.ndarray:
-    parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0])
-    flat = np.concatenate(mask, axis=None) if parts else np.asarray(mask).ravel()
-    if len(flat) != width:
-        raise ValueError(f"the action mask has {len(flat)} entries, and the action space needs {width}")
-    return flat
 
 
 def _as_float(reward: Any) -> float:
@@ -236,8 +228,10 @@ def open_slots(
     timeout: float | None = None,
     first: Instance | None = None,
 ) -> Slots:
-    """Gymnasium environments in `count` slots, or the user's array environment with as many as it has."""
+    """Gymnasium environments in `count` slots, or the user's array or vector environment with its own."""
     first = first or Instance(spec, factory, timeout)
+    if isinstance(first.env, Slots):
+        return first.env
     if is_array_env(first.env):
         return Slots(first.env, first.close)
     return GymnasiumSlots(first, spec, factory, count, timeout)

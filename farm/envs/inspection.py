@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from farm.envs.backends.classic import implements
+from farm.envs.backends.vector.slots import VectorSlots
 from farm.envs.determinism import SEEDS, find_flaw, moves_on_reset, random_baseline, random_scripts
 from farm.envs.gymnasium_slots import is_array_env, open_slots
 from farm.envs.instance import Instance
@@ -63,6 +64,10 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
     homes = [_top_level(type(layer).__module__) for layer in stack]
     named = [*spec.imports, *(wrapper.reference for wrapper in spec.wrappers + spec.vec_wrappers)]
     named += ["pettingzoo"] if game else []
+    vector = None
+    if isinstance(env, VectorSlots):
+        vector = env.describe()
+        named += [type(part).__module__ for part in env.parts()]
     needed = {*homes, *map(_top_level, named), *_simulators_of(stack)} - {"farm", "__main__", "builtins"}
     stock = homes[-1] in _STOCK and {*homes, *needed} <= {*_TRUSTED, *_SIMULATORS}
     stock = stock and not (spec.factory or is_reference(spec.id))
@@ -83,6 +88,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         else {},
         stock_match=stock_match(env, time_limit) if spec.factory else None,
         array=is_array_env(env),
+        vector=vector,
         game=game,
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},

@@ -43,6 +43,15 @@ NO_MASKS = (
 )
 
 
+def flat_mask(mask: Any, width: int) -> np.ndarray:
+    """One slot's mask as a row, whether it was given whole or in parts."""
+    parts = isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0])
+    flat = np.concatenate(mask, axis=None) if parts else np.asarray(mask).ravel()
+    if len(flat) != width:
+        raise ValueError(f"the action mask has {len(flat)} entries, and the action space needs {width}")
+    return flat
+
+
 class Slots:
     """The plain case, over any `ArrayEnv`. Gymnasium's subclass also blames failures on single slots."""
 

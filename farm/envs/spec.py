@@ -79,6 +79,17 @@ class MultiAgentInfo(msgspec.Struct, frozen=True):
     """False if the same moves gave the same game on every seed that was tried."""
 
 
+class VectorInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a Gymnasium VectorEnv or an SB3 VecEnv."""
+
+    slots: int
+    grouped: bool
+    """A slot's episode depends on its neighbours, so all are played and replayed together."""
+    normalizes: bool = False
+    has_blank_statistics: bool = False
+    stacks_frames: bool = False
+
+
 class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What making the environment showed, and then a few episodes of random actions."""
 
@@ -99,7 +110,8 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     stock_match: EnvSpec | None = None
     """For a factory that makes nothing but a stock classic-control environment: that one."""
     array: bool = False
-    """It is an `ArrayEnv`."""
+    """It is an `ArrayEnv`, or a vector environment that stands as one."""
+    vector: VectorInfo | None = None
     game: MultiAgentInfo | None = None
     """For a game. Each of its agents has spaces of its own, and those above mean nothing."""
     has_masks: bool = False

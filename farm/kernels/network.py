@@ -125,6 +125,19 @@ class Head:
     """If positive, means are first clipped to plus and minus this."""
     squash: bool = False
     """Box actions: take tanh and scale from [-1, 1] to the bounds. Otherwise clip to the bounds."""
+    whole_bits: bool = False
+    """MultiBinary actions are integers, as MaskablePPO's are. SB3's own are floats."""
+
+    @property
+    def action_dtype(self) -> np.dtype:
+        """The type of the actions: as SB3's `predict` gives them, or else the space's `sample`."""
+        space = self.actions
+        if self.kind == "uniform":
+            return np.dtype(space.dtype)
+        if space.kind == "Box":
+            return np.result_type(np.float32, space.dtype)
+        is_rounded = space.kind == "MultiBinary" and self.kind != "categorical" and not self.whole_bits
+        return np.dtype(np.float32 if is_rounded else np.int64)
 
 
 @dataclass(frozen=True)
@@ -188,13 +201,3 @@ def load_scalings(path: Path) -> dict[str, Scaling]:
 
 def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:
     return unpack_array(*packed)
-
-
-def action_dtype(head: str, space: Space) -> np.dtype:
-    """The type of a kind of head's actions: as SB3's `predict` gives them, or else the space's `sample`."""
-    if head == "uniform":
-        return np.dtype(space.dtype)
-    if space.kind == "Box":
-        return np.result_type(np.float32, space.dtype)
-    is_rounded = space.kind == "MultiBinary" and head != "categorical"
-    return np.dtype(np.float32 if is_rounded else np.int64)

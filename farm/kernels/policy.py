@@ -15,7 +15,7 @@ from farm.kernels.codegen.kernel import Kernel, call
 from farm.kernels.codegen.memory import Array, Pointer, Raw, Record, local_array
 from farm.kernels.codegen.values import Value, at_most
 from farm.kernels.dense import TILE, DensePlan
-from farm.kernels.network import Head, Layer, Network, Program, action_dtype
+from farm.kernels.network import Head, Layer, Network, Program
 from farm.kernels.program import ProgramPlan
 from farm.kernels.sampling import Chooser
 from farm.spaces import Space
@@ -125,7 +125,7 @@ class PackedPolicy:
     def of(cls, network: Network, deterministic: bool) -> "PackedPolicy":
         """For any network. A uniform head takes no inputs."""
         inputs = 0 if network.head.kind == "uniform" else network.observations.width
-        dtype = action_dtype(network.head.kind, network.head.actions)
+        dtype = network.head.action_dtype
         return cls(
             network.layers, network.head, inputs, deterministic, network.program, network.encoder, dtype
         )

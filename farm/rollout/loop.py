@@ -49,7 +49,7 @@ class EpisodeLoop:
             raise
         except Exception as error:
             # A call for many slots raised. Run alone, each episode shows whether it was to blame.
-            is_inseparable = len(seeds) == 1 or self.spec.policy.group_slots
+            is_inseparable = len(seeds) == 1 or self.spec.group > 1
             for index in sorted(batch.unfinished):
                 if is_inseparable:
                     outcomes.fail(index, describe_failure(error))

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from farm.envs.backends import BACKENDS
 from farm.envs.conditions import Checked, Conditions, with_conditions
 from farm.envs.info import EnvInfoCache
-from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec
+from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo, EnvSpec, VectorInfo
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.references import is_reference
-from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
+from farm.policies.artifact import FoundPolicy, PolicyArtifact, StatisticsChoice, TrainingConfig
 from farm.policies.formats import FORMATS
 from farm.policies.sources import Policy, check_output_flag, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
@@ -21,6 +21,7 @@ from farm.rollout.remedies import RESIDUE, mend, other_warnings, with_one_slot
 from farm.rollout.seats import SeatPlanner
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
+from farm.rollout.unused_flags import with_unused_flags
 
 _MOST_REFUSALS = 10
 _DECISIONS_PER_STEP = 100
@@ -59,7 +60,7 @@ class Planner:
         if refusals:
             raise _refusal(refusals, len(specs))
         check_output_flag([spec.policy for spec in specs], settings.policy_output)
-        return specs
+        return with_unused_flags(specs, policies, settings)
 
     def environment(self, name: str, training: TrainingConfig, settings: Settings) -> tuple[EnvSpec, EnvInfo]:
         """The environment that the policy of this name is to play."""
@@ -166,6 +167,8 @@ class Planner:
     def _plan_one(self, found: FoundPolicy, training: TrainingConfig, settings: Settings) -> RolloutSpec:
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
         env, info = self.environment(found.name, training, settings)
+        if info.vector:
+            found, training = _without_doubles(found, training, info.vector, settings)
         policy = prepare_policy(
             dataclasses.replace(found, training=training, lower=settings.lower), self.helper, env.imports
         )
@@ -204,6 +207,21 @@ def _obstacle(name: str, spec: RolloutSpec) -> str | None:
     if spec.in_order and not backend.keeps_instances:
         return f"{backend.title} keeps no instance between episodes, as --in-order needs. Drop --engine."
     return backend.obstacle(spec)
+
+
+def _without_doubles(
+    found: FoundPolicy, training: TrainingConfig, vector: VectorInfo, settings: Settings
+) -> tuple[FoundPolicy, TrainingConfig]:
+    """What a vector environment does to observations itself, farm must not do again."""
+    if vector.normalizes:
+        if (settings.normalize or "none").lower() != "none":
+            raise BadInput("The vector environment has a VecNormalize of its own. Drop --normalize.")
+        found = dataclasses.replace(found, statistics=StatisticsChoice())
+    if vector.stacks_frames:
+        if (settings.frame_stack or 1) > 1:
+            raise BadInput("The vector environment has a VecFrameStack of its own. Drop --frame-stack.")
+        training = replace(training, frame_stack=1)
+    return found, training
 
 
 def _most_decisions(info: EnvInfo, asked_steps: int | None) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,7 @@ from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import open_pipeline, scalings_in
+from farm.rollout.vector_actor import VectorActor
 from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
 from farm.work import Batch, Rows, Runner, read_payload
 
@@ -82,7 +84,8 @@ class LoopRunner:
         self._run_seed = run_seed
         self._factory = files.get("factory")
         self._given_slots = slots
-        self._actor = build_actor(spec.policy, files, spec.deterministic)
+        build = partial(build_actor, spec.policy, files, spec.deterministic)
+        self._actor: Actor = VectorActor(build, spec.info.vector) if spec.info.vector else build()
         self._own_observers = observers_for(spec, self._actor)
         self._observers = [*self._own_observers, *observers]
         self._owner = os.urandom(8) if spec.in_order else b""
@@ -102,7 +105,7 @@ class LoopRunner:
     def _play(self, loop: EpisodeLoop, batch: Batch) -> Outcomes:
         spec = self._spec
         seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
-        if not (spec.policy.group_slots or spec.in_order):
+        if not (spec.group > 1 or spec.in_order):
             return loop.run(self._actor, seeds, batch.heartbeat, batch.start)
         outcomes = Outcomes(len(seeds), spec.metrics, spec.slices)
         for low in range(0, len(seeds), spec.group):

@@ -92,6 +92,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def group(self) -> int:
         """How many episodes are run, retried and replayed as one."""
+        if self.info.vector and self.info.vector.grouped:
+            return self.info.vector.slots
         return self.policy.group_slots * EPISODES_PER_SLOT or 1
 
     @property

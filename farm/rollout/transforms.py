@@ -49,6 +49,10 @@ class FrameStack(Transform):
             key: msgspec.structs.replace(space, shape=layouts[key].stacked(frames).shape)
             for key, space in spaces.items()
         }
+        for key, layout in layouts.items():
+            if "int" in layout.dtype and not layout.is_image:
+                # VecFrameStack keeps the space's dtype, so it cuts normalised values to whole numbers.
+                self.spaces[key] = msgspec.structs.replace(self.spaces[key], dtype=layout.dtype)
         self._stacks = _buffers(self.spaces, slots)
         self._axes = {key: 1 if layouts[key].has_channels_first else -1 for key in spaces}
 
@@ -77,6 +81,8 @@ class ObservationPipeline:
         self, space: Space, slots: int, scalings: Mapping[str, Scaling], frames: int, wanted: Space | None
     ) -> None:
         """`wanted` is the policy's own observation space, if it has one."""
+        self.casts = True
+        """Whether observations take their space's dtype, as in a DummyVecEnv."""
         self._slots = slots
         self._is_keyed = space.is_keyed
         self._wanted = {} if wanted is None else wanted.parts or {"": wanted}
@@ -104,7 +110,9 @@ class ObservationPipeline:
         for transform in self._transforms:
             parts = transform.observations(slots, parts, fresh)
         for key, held in self._held.items():
-            held[slots] = parts[key]
+            if not self.casts and held.dtype != parts[key].dtype:
+                self._held[key] = held.astype(parts[key].dtype)
+            self._held[key][slots] = parts[key]
 
     def read(self, slots: np.ndarray) -> Observations:
         parts = {key: held.take(slots, axis=0) for key, held in self._held.items()}
@@ -131,7 +139,10 @@ class ObservationPipeline:
 def open_pipeline(spec: RolloutSpec, files: Mapping[str, Path], slots: int) -> ObservationPipeline:
     """All the transforms that a spec asks for."""
     space, wanted = spec.info.observations, spec.policy.observations
-    return ObservationPipeline(space, slots, scalings_in(files), spec.frame_stack, wanted)
+    pipeline = ObservationPipeline(space, slots, scalings_in(files), spec.frame_stack, wanted)
+    # A VecNormalize within gives floats, whatever its space says.
+    pipeline.casts = not spec.info.vector
+    return pipeline
 
 
 def scalings_in(files: Mapping[str, Path]) -> dict[str, Scaling]:

@@ -82,6 +82,7 @@ class Backend:
 BACKENDS: Registry[Backend] = Registry(
     {
         "pettingzoo": "farm.envs.backends.pettingzoo:PettingZooBackend",
+        "vector": "farm.envs.backends.vector:VectorBackend",
         "array": "farm.envs.backends.python:ArrayBackend",
         "classic": "farm.envs.backends.classic:ClassicBackend",
         "envpool": "farm.envs.backends.envpool:EnvPoolBackend",

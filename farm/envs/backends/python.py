@@ -21,7 +21,8 @@ class GymnasiumBackend(Backend):
 
     def obstacle(self, spec: "RolloutSpec") -> str | None:
         if spec.info.array:
-            return f"{spec.env.id} is an array environment, so it cannot run on gymnasium. Drop --engine."
+            kind = "a vector" if spec.info.vector else "an array"
+            return f"{spec.env.id} is {kind} environment, so it cannot run on gymnasium. Drop --engine."
         return None
 
     def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
@@ -41,7 +42,11 @@ class ArrayBackend(GymnasiumBackend):
     engine = "array"
 
     def obstacle(self, spec: "RolloutSpec") -> str | None:
-        return None if spec.info.array else f"{spec.env.id} is not an array environment."
+        return (
+            None
+            if spec.info.array and not spec.info.vector
+            else f"{spec.env.id} is not an array environment."
+        )
 
     def open_for_video(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
         raise BadInput(f"{spec.env.id} is an array environment, which cannot render. Drop --video.")

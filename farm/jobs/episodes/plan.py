@@ -58,6 +58,10 @@ def describe_env(spec: RolloutSpec) -> str:
     details += [f"{spec.frame_stack} frames stacked"] if spec.frame_stack > 1 else []
     details += ["made afresh for each episode"] if env.fresh else []
     details += ["global generators seeded"] if env.seed_globals else []
+    if vector := spec.info.vector:
+        details.append(count(vector.slots, "slot"))
+        if vector.grouped:
+            details.append(f"not seeded one by one, so played in fixed groups of {vector.slots} episodes")
     details += ["episodes in order"] if spec.in_order else []
     return f"{env.id} ({', '.join(details)})" if details else env.id
 

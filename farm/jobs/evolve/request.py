@@ -242,6 +242,10 @@ def _plan_policies(request: Request, settings: Settings, session: Session) -> di
     functions = [name for name in names if names_a_function(name)]
     code = scores.load_functions(session.helper, functions, problem.spec.env.imports)
     problem = scores.with_scores(session.helper, problem, names, _paths(files), _probes(search, files))
+    if problem.spec.info.vector:
+        raise BadInput(
+            "Evolution places members in slots of its own. Give a function that makes one environment."
+        )
     # Scores from infos may rule out the back end that was first choice without them.
     problem = replace(problem, spec=session.planner.place(problem.spec, settings))
     return {

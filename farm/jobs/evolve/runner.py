@@ -15,7 +15,7 @@ from farm.errors import describe_failure
 from farm.inputs.references import import_module, resolve_reference
 from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem, names_a_function
 from farm.jobs.evolve.variation import Breeder
-from farm.kernels.network import action_dtype
+from farm.kernels.network import Head
 from farm.policies.actor import UnusableOutputs
 from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import EpisodeLoop
@@ -246,7 +246,7 @@ class PopulationActor:
         if slots.tobytes() != self._grouped_slots:
             self._regroup(slots)
         space = self._architecture.actions
-        actions = np.empty((len(slots), *space.shape), action_dtype("fixed", space))
+        actions = np.empty((len(slots), *space.shape), Head("fixed", space).action_dtype)
         unusable = np.zeros(len(slots), bool)
         for actor, rows in self._groups:
             seen = _rows_of(observations, rows)

@@ -39,7 +39,9 @@ class AgentFormat(CodeFormat):
 
     def adapt(self, spec: "RolloutSpec", settings: "Settings", helper: Helper) -> "RolloutSpec":
         if spec.info.array:
-            raise BadInput("An agent with batched_step needs a Gymnasium environment, not an array one.")
+            raise BadInput(
+                "An agent with batched_step needs a Gymnasium environment, not an array or vector one."
+            )
         slots = settings.num_envs or DEFAULT_SLOTS
         return replace(spec, policy=replace(spec.policy, actions=spec.info.actions, group_slots=slots))
 

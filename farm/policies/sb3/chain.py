@@ -128,7 +128,10 @@ def _actor_critic(policy: Any, actions: Space) -> Chain:
     elif actions.kind == "Box":
         head = Head("gaussian", actions, _exponential(policy.log_std))
     else:
-        head = Head("bernoulli" if actions.kind == "MultiBinary" else "categorical", actions)
+        is_maskable = isinstance(policy, MaskableActorCriticPolicy)
+        head = Head(
+            "bernoulli" if actions.kind == "MultiBinary" else "categorical", actions, whole_bits=is_maskable
+        )
     lstm = getattr(policy, "lstm_actor", None)
     last = _last_layer(policy.action_net)
     chain = Chain(policy, policy.pi_features_extractor, lstm, _unnested(branch), last, head)
