@@ -47,8 +47,7 @@ def capture_env(
 ) -> LiveEnv:
     """`options` are those of the call. `for_sb3` says that the policies move an image's channels."""
     arguments = options.get("env_args", {})
-    imports = list(options.get("imports", []))
-    if env is None or (isinstance(env, str) and _is_plain(arguments) and _is_known(env, imports, session)):
+    if env is None or (isinstance(env, str) and _is_plain(arguments) and _is_known(env, session)):
         return LiveEnv(env, arguments)
     if isinstance(env, str):
         import gymnasium
@@ -93,7 +92,7 @@ def _is_plain(arguments: Mapping[str, Any]) -> bool:
         return False
 
 
-def _is_known(env_id: str, imports: list[str], session: Session) -> bool:
+def _is_known(env_id: str, session: Session) -> bool:
     """False for an id that only this process has registered, or has registered differently."""
     spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(env_id)
     if spec is None:
@@ -104,7 +103,7 @@ def _is_known(env_id: str, imports: list[str], session: Session) -> bool:
     if spec.additional_wrappers or not spec.entry_point.startswith(("gymnasium.envs.", "ale_py.")):
         return False
     try:
-        info = session.planner.infos.get(EnvSpec(id=env_id, imports=imports))
+        info = session.planner.infos.get(EnvSpec(id=env_id))
     except BadInput:
         return False
     registered = {key: repr(value) for key, value in spec.kwargs.items()}

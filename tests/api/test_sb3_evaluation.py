@@ -1,14 +1,17 @@
 import functools
+import warnings
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy as sb3_evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 import farm
 from farm.seeds import episode_seeds
+from tests.envs.differential.parts import Probe
+from tests.in_process import play
 from tests.policies.kinds import KINDS, build
 from tests.policies.toys import Toy
 
@@ -78,3 +81,36 @@ def test_a_failed_episode_is_raised_unless_it_is_given_a_score(evaluate_policy, 
 def test_what_cannot_be_honoured_is_refused(option, model):
     with pytest.raises(farm.BadInput):
         farm.evaluate_policy(model, "CartPole-v1", **option)
+
+
+def test_a_callback_for_each_step_is_served_by_sb3_itself(model):
+    seen = []
+    with pytest.warns(UserWarning, match="SB3 plays these episodes itself"):
+        got = farm.evaluate_policy(
+            model, Monitor(FarmSeeds(Toy())), 3, callback=lambda at, _: seen.append(at["done"])
+        )
+    assert got == sb3_evaluate_policy(model, Monitor(FarmSeeds(Toy())), 3)
+    assert sum(seen) == 3
+
+
+def test_warn_silences_what_it_does_in_sb3_and_no_wrong_number(evaluate_policy, model):
+    with warnings.catch_warnings(action="error"):
+        evaluate_policy(model, Toy(), 3, verify=0)
+    with pytest.warns(UserWarning) as caught:
+        evaluate_policy(model, Toy(), 3, verify=0, warn=True)
+    assert any("not wrapped with a ``Monitor``" in str(each.message) for each in caught)
+    with pytest.warns(UserWarning, match="taken inside ClipReward"):
+        evaluate_policy(model, gym.wrappers.ClipReward(Toy(), 0, 1), 3, verify=0)
+
+
+def test_a_subproc_vec_env_is_copied_as_it_is_now_and_a_plain_object_can_predict():
+    class Constant:
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            return np.full(len(observation), 2), state
+
+    venv = SubprocVecEnv([lambda: Monitor(Probe())] * 2, start_method="fork")
+    venv.env_method("set_wrapper_attr", "bonus", 1000.0, indices=1)
+    played = play(Constant(), venv, 5)
+    expected, _ = sb3_evaluate_policy(Constant(), venv, 5, return_episode_rewards=True)
+    venv.close()
+    assert (played.returns > 1000).sum() == (np.array(expected) > 1000).sum() == 3
