@@ -95,7 +95,7 @@ class GymnasiumSlots(Slots):
             try:
                 observation, reward, ended, cut, infos[slot] = instances[slot].step(action)
                 store(row, observation)
-                rewards[row] = reward if isinstance(reward, float) else _as_float(reward)
+                rewards[row] = reward if isinstance(reward, float) else as_float(reward)
                 if ended or cut:
                     terminated[row], truncated[row] = bool(ended), bool(cut)
             except Exception as error:
@@ -168,7 +168,8 @@ class GymnasiumSlots(Slots):
         self._instances[slot] = None
 
 
-def _as_float(reward: Any) -> float:
+def as_float(reward: Any) -> float:
+    """A reward as the loop adds it up."""
     return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
 

@@ -41,6 +41,8 @@ class Outcomes:
         self.slices = {key: [""] * count for key in slices}
         self.action_costs: np.ndarray | None = None
         """Of each episode, from a native loop. Evolution can take them as a score."""
+        self.undone: list[int] = []
+        """The rows that a native loop has left to the general one."""
         self.extras: Columns = {}
         """More columns to store."""
         self.summed = [key for key in metrics if key.startswith(SUMMED)]
@@ -55,7 +57,7 @@ class Outcomes:
     def note_slices(self, index: int, info: Mapping[str, Any]) -> None:
         for key, values in self.slices.items():
             if (value := look_up(info, key)) is not None:
-                values[index] = _label(value)
+                values[index] = as_label(value)
 
     def note_end(self, index: int, info: Mapping[str, Any]) -> None:
         for key, values in self.metrics.items():
@@ -82,15 +84,19 @@ class Outcomes:
 
     def paste(self, index: int, other: "Outcomes") -> None:
         """Copy in the rows of `other`, from this index on."""
-        place = slice(index, index + len(other.returns))
-        self.returns[place] = other.returns
-        self.lengths[place] = other.lengths
-        self.status[place] = other.status
-        self.failures |= {index + offset: reason for offset, reason in other.failures.items()}
+        self.paste_at(range(index, index + len(other.returns)), other)
+
+    def paste_at(self, places: Sequence[int], other: "Outcomes") -> None:
+        """Copy in the rows of `other`, one to each of these places."""
+        self.returns[places] = other.returns
+        self.lengths[places] = other.lengths
+        self.status[places] = other.status
+        self.failures |= {places[offset]: reason for offset, reason in other.failures.items()}
         for key, values in self.metrics.items():
-            values[place] = other.metrics[key]
+            values[places] = other.metrics[key]
         for key, labels in self.slices.items():
-            labels[place] = other.slices[key]
+            for place, label in zip(places, other.slices[key], strict=True):
+                labels[place] = label
 
     def rows(self, start: int, computed_by: str = "") -> Rows:
         columns: Columns = {"return": self.returns, "length": self.lengths, "status": self.status}
@@ -121,7 +127,8 @@ def _number(key: str, value: Any) -> float:
         ) from None
 
 
-def _label(value: Any) -> str:
+def as_label(value: Any) -> str:
+    """For `--by`."""
     plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     text = plain.decode(errors="replace") if isinstance(plain, bytes) else str(plain)
     return text.encode(errors="replace").decode()

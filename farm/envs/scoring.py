@@ -21,14 +21,14 @@ def scored_layer(env: Any, base: Any, *, monitored: bool) -> Any:
     """
     stack = list(layers(env))
     added = stack[: _place(base, stack)]
-    lives = [place for place, layer in enumerate(stack) if _ends_each_life(layer)]
+    lives = [place for place, layer in enumerate(stack) if ends_each_life(layer)]
     whole_games = stack[lives[-1] + 1 :] if lives else stack
     scored = next((layer for layer in whole_games if is_a(layer, MONITOR)), None)
     if scored is None:
         hiding = [place for place, layer in enumerate(stack) if _hides_the_score(layer)]
         place = hiding[-1] + 1 if hiding else 0
         # SB3's make_atari_env puts a Monitor beneath these wrappers, as the Zoo does beneath all.
-        if monitored or any(_ends_each_life(layer) or is_a(layer, _ATARI_CLIP) for layer in added):
+        if monitored or any(ends_each_life(layer) or is_a(layer, _ATARI_CLIP) for layer in added):
             place = max(place, len(added))
         scored = stack[place]
     return None if all(map(passes_rewards_on, stack[: _place(scored, stack)])) else scored
@@ -44,16 +44,16 @@ def uncounted_wrappers(env: Any, scored: Any) -> list[str]:
 
 
 def ends_on_each_life(env: Any) -> bool:
-    return any(map(_ends_each_life, layers(env)))
+    return any(map(ends_each_life, layers(env)))
 
 
-def _ends_each_life(layer: Any) -> bool:
+def ends_each_life(layer: Any) -> bool:
     """SB3's EpisodicLifeEnv, or one of the many copies of it."""
     return isinstance(layer, gym.Wrapper) and "was_real_done" in vars(layer)
 
 
 def _hides_the_score(layer: Any) -> bool:
-    return isinstance(layer, _FOR_TRAINING) or is_a(layer, _ATARI_CLIP) or _ends_each_life(layer)
+    return isinstance(layer, _FOR_TRAINING) or is_a(layer, _ATARI_CLIP) or ends_each_life(layer)
 
 
 def _place(layer: Any, stack: Sequence[Any]) -> int:
@@ -84,7 +84,7 @@ class Score:
         """Starts an episode, by resetting the outermost wrapper."""
         self._is_playing = False
         self._clear()
-        for layer in filter(_ends_each_life, layers(self._outer)):
+        for layer in filter(ends_each_life, layers(self._outer)):
             # Otherwise it carries on with a game that a step limit cut short.
             layer.was_real_done = True
         start = self._outer.reset(seed=seed)

@@ -95,8 +95,8 @@ class PackedPolicy:
         self._states = np.zeros((0, fields["states"]), np.float32)
         _check_fit(head, kind, parts, choices, outputs, latents)
         self._inputs, self._choices, self._parts = inputs, choices, parts
-        self._shape, self._dtype = (-1, *space.shape), np.dtype(space.dtype if dtype is None else dtype)
-        if self._dtype.kind != "f":
+        self._shape, self.dtype = (-1, *space.shape), np.dtype(space.dtype if dtype is None else dtype)
+        if self.dtype.kind != "f":
             # The largest int64 rounds up as a float64, and would not fit again.
             high = np.minimum(high, 2.0**63 - 1024)
         self.record = POLICY.pack(
@@ -115,8 +115,8 @@ class PackedPolicy:
             epsilon=head.epsilon,
             clip_mean=head.clip_mean if head.clip_mean > 0 else math.inf,
             squash=head.squash,
-            is_float32=self._dtype == np.float32,
-            is_whole=self._dtype.kind != "f",
+            is_float32=self.dtype == np.float32,
+            is_whole=self.dtype.kind != "f",
             masks=np.ones(choices * TILE, bool),
             actions=np.zeros(parts * TILE),
         )
@@ -174,7 +174,7 @@ class PackedPolicy:
             actions,
             unusable,
         )
-        return actions.astype(self._dtype).reshape(self._shape), unusable if failures else None
+        return actions.astype(self.dtype).reshape(self._shape), unusable if failures else None
 
     def _with_states(self, slots: np.ndarray | None, count: int) -> np.ndarray:
         """The slots as the kernel takes them, once each has a row of state."""

@@ -152,6 +152,8 @@ class Planner:
             name
             for name in names[names.index(first) + 1 :]
             if BACKENDS[name].engine == BACKENDS[first].engine
+            and BACKENDS[name].automatic
+            and not BACKENDS[name].starts_late
         ]
         spec = replace(spec, backends=[first, *(name for name in alike if not _obstacle(name, spec))])
         return self._with_outside_parts(BACKENDS[first].adapt(spec, self.helper))

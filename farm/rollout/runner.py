@@ -1,12 +1,14 @@
 """The worker's side: builds what a spec names, and plays batches of episodes."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import msgspec
+import numpy as np
 
 from farm.envs.backends import BACKENDS, NativeLoop
 from farm.envs.outcomes import Outcomes
@@ -16,6 +18,7 @@ from farm.inputs.references import import_module, resolve_reference
 from farm.kernels.network import Network
 from farm.policies.actor import Actor, GroupActor
 from farm.policies.runtimes import NetworkRuntime, build_actor
+from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
@@ -24,6 +27,7 @@ from farm.rollout.vector_actor import VectorActor
 from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
 from farm.work import Batch, Rows, Runner, read_payload
 
+_TRIAL_EPISODES = 16
 Warm = TypeVar("Warm")
 _warm_slots: dict[bytes, tuple[str, Any]] = {}
 """The simulators last used and their back end, which the next policy on the same environment takes over."""
@@ -37,11 +41,20 @@ def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
 def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
     if spec.backend.runner:
         return resolve_reference(spec.backend.runner)(spec, run_seed, files)
-    if spec.fused:
-        network = cast(NetworkRuntime, spec.runtime).network(spec.policy, files)
-        if loop := open_native_loop(spec, files, network):
-            return FusedRunner(loop, run_seed, computed_by(spec.backends[0], loop))
+    if spec.can_fuse_with(spec.backend):
+        return FusedRunner(spec, run_seed, files)
     return LoopRunner(spec, run_seed, files)
+
+
+def try_episodes(spec: RolloutSpec, files: Mapping[str, Path]) -> str:
+    """In the helper, for a back end that must play to know if it can: a small batch's `computed_by`."""
+    runner = open_runner(spec, 0, files)
+    try:
+        # Slots may spend their first episodes on a check.
+        runner.run(Batch(0, 2))
+        return runner.run(Batch(0, _TRIAL_EPISODES)).computed_by
+    finally:
+        close_slots()
 
 
 def computed_by(backend: str, player: object) -> str:
@@ -54,16 +67,75 @@ def backend_of(way: str) -> str:
 
 
 class FusedRunner:
-    """Plays in a back end's native loop."""
+    """Plays in a back end's native loop, and in the general one for as long as there is none."""
 
-    def __init__(self, loop: NativeLoop, run_seed: int, way: str) -> None:
-        self._loop = loop
+    def __init__(self, spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> None:
+        self._spec = spec
         self._run_seed = run_seed
-        self._way = way
+        self._player = FusedPlayer(
+            spec, files, cast(NetworkRuntime, spec.runtime).network(spec.policy, files)
+        )
+        self._general = cache(lambda: LoopRunner(_without_first(spec), run_seed, files))
 
     def run(self, batch: Batch) -> Rows:
-        seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
-        return self._loop.play(seeds, batch.pulse, batch.start).rows(batch.start, self._way)
+        spec = self._spec
+        if loop := self._player.native_loop():
+            seeds = episode_seeds(self._run_seed, batch.start, batch.stop)
+            outcomes = self._player.play(seeds, batch.heartbeat, batch.start)
+            rows = outcomes.rows(batch.start, computed_by(spec.backends[0], loop))
+        else:
+            rows = self._general().run(batch)
+        remark = spec.backend.remark(spec, loop, batch.stop - batch.start)
+        return dataclasses.replace(rows, computed_by=rows.computed_by + remark)
+
+
+class FusedPlayer:
+    """A network in the native loop of a spec's first back end. The general loop plays what that leaves."""
+
+    def __init__(self, spec: RolloutSpec, files: Mapping[str, Path], network: Network) -> None:
+        for module in spec.env.imports if spec.backend.runs_env_code else ():
+            import_module(module)
+        self._spec = spec
+        self._files = files
+        self._network = network
+        self._loop: NativeLoop | None = None
+        self._actor = cache(lambda: LoweredActor(network, spec.deterministic, spec.policy.uses_masks))
+        self._weights: np.ndarray | None = None
+
+    def native_loop(self) -> NativeLoop | None:
+        """None until the back end has one. Only then can it `play`."""
+        spec = self._spec
+        if not self._loop and spec.backend.is_due(spec):
+            scalings = scalings_in(self._files)
+            self._loop = spec.backend.native_loop(spec, self._files.get("factory"), self._network, scalings)
+        return self._loop
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        """Another network of the same shape."""
+        assert self._loop
+        self._loop.set_weights(weights)
+        self._weights = weights
+
+    def play(self, seeds: np.ndarray, heartbeat: Any, first_unit: int) -> Outcomes:
+        assert self._loop
+        outcomes = self._loop.play(seeds, heartbeat, first_unit)
+        if undone := outcomes.undone:
+            spec, actor = _without_first(self._spec), self._actor()
+            if self._weights is not None:
+                actor.set_weights(self._weights)
+            slots = warm_slots(spec, self._files.get("factory"), actor)[1]
+            pipeline = open_pipeline(spec, self._files, slots.count)
+            # Evolution's units are whole members.
+            units = [first_unit + row * (self._weights is None) for row in undone]
+            loop = EpisodeLoop(
+                spec, slots, pipeline, observers_for(spec, actor), lambda slot, row: units[row]
+            )
+            outcomes.paste_at(undone, loop.run(actor, seeds[undone], heartbeat))
+        return outcomes
+
+
+def _without_first(spec: RolloutSpec) -> RolloutSpec:
+    return msgspec.structs.replace(spec, backends=spec.backends[1:] or spec.backends)
 
 
 class LoopRunner:
@@ -100,7 +172,9 @@ class LoopRunner:
             self._catch_up(batch)
         backend, slots = self._open()
         loop = EpisodeLoop(spec, slots, self._pipeline, self._observers)
-        return self._play(loop, batch).rows(batch.start, computed_by(backend, self._actor))
+        outcomes = self._play(loop, batch)
+        remark = spec.backend.remark(spec, slots, batch.stop - batch.start)
+        return outcomes.rows(batch.start, computed_by(backend, self._actor) + remark)
 
     def _play(self, loop: EpisodeLoop, batch: Batch) -> Outcomes:
         spec = self._spec
@@ -136,10 +210,6 @@ class LoopRunner:
         return warm_slots(self._spec, self._factory, self._actor, self._owner)
 
 
-def open_native_loop(spec: RolloutSpec, files: Mapping[str, Path], network: Network) -> NativeLoop | None:
-    return spec.backend.native_loop(spec, files.get("factory"), network, scalings_in(files))
-
-
 def warm_slots(
     spec: RolloutSpec, factory: Path | None, actor: Actor, owner: bytes = b""
 ) -> tuple[str, Slots]:
@@ -150,7 +220,11 @@ def warm_slots(
         count = actor.fixed_slots or spec.backend.slots
     if spec.num_envs and not spec.policy.group_slots:
         count = min(count, spec.num_envs)
-    return kept_warm(spec, [count, owner], lambda: _open_first(spec, factory, count))
+    names = [name for name in spec.backends if BACKENDS[name].is_due(spec)]
+    # Slots other than the reference's may record only what their spec asks for.
+    demands = [spec.metrics, spec.slices, spec.step_limit, spec.policy.uses_masks, spec.policy.runtime]
+    detail = [count, owner, names, demands if names[1:] else []]
+    return kept_warm(spec, detail, lambda: _open_first(spec, names, factory, count))
 
 
 def kept_warm(
@@ -173,8 +247,8 @@ def close_slots() -> None:
         _warm_slots.popitem()[1][1].close()
 
 
-def _open_first(spec: RolloutSpec, factory: Path | None, count: int) -> tuple[str, Slots]:
-    for name in spec.backends:
+def _open_first(spec: RolloutSpec, names: list[str], factory: Path | None, count: int) -> tuple[str, Slots]:
+    for name in names:
         if slots := BACKENDS[name].open(spec, factory, count):
             return name, slots
     raise BadInput(f"{spec.env.id} cannot run on {spec.backend.title} on this host. Use --engine gymnasium.")

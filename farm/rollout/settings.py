@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
 LOWERINGS = ("all", "dense", "none")
-ENGINES = ("auto", "gymnasium", "envpool")
+ENGINES = ("auto", "compiled", "gymnasium", "envpool")
 """`auto`, and the back ends that can be asked for by name."""
 OWN_SCORES = ("return", "length")
 """Any other score is a metric."""

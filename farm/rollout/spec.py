@@ -102,8 +102,12 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def fused(self) -> bool:
-        """Whether whole episodes run in a native loop."""
-        return isinstance(self.runtime, NetworkRuntime) and not self.in_order and self.backend.fuses(self)
+        """Whether whole episodes run in a native loop from the start."""
+        return self.can_fuse_with(self.backend) and not self.backend.starts_late
+
+    def can_fuse_with(self, backend: Backend) -> bool:
+        """Whether its native loop can play this policy."""
+        return isinstance(self.runtime, NetworkRuntime) and not self.in_order and backend.fuses(self)
 
     @property
     def mode(self) -> str:
@@ -185,7 +189,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
             worker_memory=self.info.instance_bytes + _WORKER_BYTES
             if self.info.instance_bytes > _WORKER_BYTES
             else 0,
-            stall_seconds=None if fused else self._stall_seconds(),
+            stall_seconds=None if fused and not self.backend.runs_env_code else self._stall_seconds(),
         )
 
     def _packages(self) -> tuple[str, ...]:

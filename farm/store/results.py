@@ -184,14 +184,18 @@ class Activity(msgspec.Struct, kw_only=True):
     """For each task, how many rows came out the same when played again."""
     cautions: list[str] = []
     """Reasons why some rows might differ from those of a run on one machine."""
+    ways: dict[str, int] = {}
+    """How many units were computed in each way. It is read from the batches, and not saved."""
 
     @classmethod
     def load(cls, results: Results) -> "Activity":
         stored = results.note(ACTIVITY)
-        return msgspec.json.decode(stored, type=cls) if stored else cls()
+        activity = msgspec.json.decode(stored, type=cls) if stored else cls()
+        activity.ways = results.units_by_way()
+        return activity
 
     def save(self, results: Results) -> None:
-        results.set_note(ACTIVITY, msgspec.json.encode(self))
+        results.set_note(ACTIVITY, msgspec.json.encode(msgspec.structs.replace(self, ways={})))
 
     def caution(self, text: str) -> None:
         if text not in self.cautions:

@@ -46,6 +46,8 @@ class Backend:
     """Whether it makes the environment as `make_env` does, with the spec's conditions."""
     runner: ClassVar[str] = ""
     """`module:Class`, if it has no `Slots` and plays in a loop of its own. See `GameRunner`."""
+    starts_late: ClassVar[bool] = False
+    """Whether workers play on the next back end until this one `is_due`."""
     slots: ClassVar[int] = 32
     """How many episodes it should step together."""
     least_batch: ClassVar[int] = 1
@@ -57,6 +59,14 @@ class Backend:
     def adapt(self, spec: "RolloutSpec", helper: Helper) -> "RolloutSpec":
         """Called by the planner on its first choice, which may look closer, refuse or add a warning."""
         return spec
+
+    def is_due(self, spec: "RolloutSpec") -> bool:
+        """In a worker, before each batch: whether to try it now."""
+        return True
+
+    def remark(self, spec: "RolloutSpec", player: Any, episodes: int) -> str:
+        """What to add to the `computed_by` of a batch that these slots or this native loop have played."""
+        return ""
 
     def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots | None:
         """In a worker. None if its own check fails there, so that the next back end of the spec is taken."""
@@ -87,6 +97,8 @@ BACKENDS: Registry[Backend] = Registry(
         "classic": "farm.envs.backends.classic:ClassicBackend",
         "envpool": "farm.envs.backends.envpool:EnvPoolBackend",
         "direct": "farm.envs.backends.direct:DirectBackend",
+        "compiled": "farm.envs.backends.compiled:CompiledBackend",
+        "compiling": "farm.envs.backends.compiled:CompilingBackend",
         "gymnasium": "farm.envs.backends.python:GymnasiumBackend",
     }
 )

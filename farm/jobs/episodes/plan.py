@@ -115,7 +115,7 @@ def merge_alike(warnings: Iterable[tuple[str, str]]) -> list[str]:
     ]
 
 
-def verified_fact(episodes: int) -> list[tuple[str, str]]:
-    """For the end of a report. Nothing if none was."""
+def verified_fact(episodes: int, compiled: str = "") -> list[tuple[str, str]]:
+    """For the end of a report: how the rows were computed and checked. Nothing if there is nothing to say."""
     text = f"{count(episodes, 'episode')} gave the same row when played again, alone in another process"
-    return [("Verified", text)] if episodes else []
+    return [("Compiled", compiled)] * bool(compiled) + [("Verified", text)] * bool(episodes)

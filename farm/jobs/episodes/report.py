@@ -124,7 +124,14 @@ def closing_section(result: EvaluationResult, facts: Sequence[tuple[str, str]] =
     return Section(
         "",
         [
-            Facts([*facts, ("Work", work), *verified_fact(result.verified), ("Run", str(result.run))]),
+            Facts(
+                [
+                    *facts,
+                    ("Work", work),
+                    *verified_fact(result.verified, result.compiled),
+                    ("Run", str(result.run)),
+                ]
+            ),
             *map(Caution, result.warnings),
         ],
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from farm.envs.backends.compiled import describe_compilation
 from farm.envs.outcomes import FAILED, TRUNCATED
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo
 from farm.errors import BadInput, did_you_mean
@@ -265,6 +266,7 @@ class EvaluationResult(Scores, RunResult):
         self.score = results[0].rows.score if results else Score()
         self._folder = run.absolute()
         self.verified = sum(activity.verified.values())
+        self.compiled = describe_compilation(activity.ways)
         """How many stored rows came out the same when played again."""
 
     @property
@@ -318,6 +320,7 @@ class EvaluationResult(Scores, RunResult):
             "score": self.score.key,
             "minimize": self.score.minimize,
             "verified": self.verified,
+            "compiled": self.compiled,
             "results": [self._result_json(result) for result in self.results],
             "warnings": self.warnings,
         }

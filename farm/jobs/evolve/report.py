@@ -123,7 +123,7 @@ def _facts(result: EvolutionResult) -> Iterator[tuple[str, str]]:
             f"{number(result.hypervolume)}, up to ({', '.join(map(number, result.reference))})",
         )
     yield "Work", f"{count(result.evaluations, 'evaluation')} in {duration(result.seconds)}"
-    yield from verified_fact(result.verified)
+    yield from verified_fact(result.verified, result.compiled)
     yield "Run", str(result.run)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from farm.envs.backends.compiled import describe_compilation
 from farm.jobs.evolve.population import NO_PARENT, Front, Generation, Member, Population, read_front
 from farm.jobs.evolve.search import Search, VectorProblem
 from farm.jobs.job import Export, RunResult
@@ -33,6 +34,7 @@ class EvolutionResult(RunResult):
         self.search = search
         self.seconds = activity.seconds
         self.verified = sum(activity.verified.values())
+        self.compiled = describe_compilation(activity.ways)
         self.generation = population.generation if population else 0
         self.evaluations = search.born_in(self.generation).stop if population else 0
         """The members that were born. Scoring one again does not count."""
@@ -73,6 +75,7 @@ class EvolutionResult(RunResult):
             "run": str(self.run),
             "seconds": self.seconds,
             "verified": self.verified,
+            "compiled": self.compiled,
             "generation": self.generation,
             "evaluations": self.evaluations,
             "failed": self.failed,

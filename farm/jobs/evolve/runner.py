@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.backends import NativeLoop
 from farm.envs.outcomes import FAILED, STATUS_NAMES, Outcomes
 from farm.envs.slots import Slots
 from farm.errors import describe_failure
@@ -20,7 +19,7 @@ from farm.policies.actor import UnusableOutputs
 from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import observers_for
-from farm.rollout.runner import open_native_loop, warm_slots
+from farm.rollout.runner import FusedPlayer, warm_slots
 from farm.rollout.transforms import open_pipeline
 from farm.seeds import episode_seeds, seed_global_generators
 from farm.spaces import Observations
@@ -137,21 +136,23 @@ class PolicyPlayer:
         for module in spec.env.imports:
             import_module(module)
         self._functions = {name: resolve_reference(name) for name in names if names_a_function(name)}
-        self._native_loop = None
-        if spec.fused:
-            blank = architecture.network(np.zeros(architecture.size, np.float32))
-            self._native_loop = open_native_loop(spec, files, blank)
-        if not self._native_loop:
-            self._actor = PopulationActor(problem)
-            self._pipeline = open_pipeline(spec, files, self.slots().count)
+        self._files = files
+        self._actor = PopulationActor(problem)
+        self._fused = None
+        # Only farm's own simulators add up action costs in their native loop.
+        needs_costs = "action_cost" in names or self._functions
+        if spec.can_fuse_with(spec.backend) and not (needs_costs and spec.backend.runs_env_code):
+            self._fused = FusedPlayer(
+                spec, files, architecture.network(np.zeros(architecture.size, np.float32))
+            )
 
     def slots(self) -> Slots:
         return warm_slots(self._spec, None, self._actor)[1]
 
     def play(self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int) -> Played:
         """Every genome on every seed."""
-        if self._native_loop:
-            outcomes, costs = self._run_fused(self._native_loop, genomes, seeds, pulse, first_unit)
+        if self._fused and self._fused.native_loop():
+            outcomes, costs = self._run_fused(self._fused, genomes, seeds, pulse, first_unit)
         else:
             outcomes, costs = self._run_together(genomes, seeds, pulse, first_unit)
         columns = {"return": outcomes.returns, "length": outcomes.lengths, "action_cost": costs}
@@ -165,7 +166,7 @@ class PolicyPlayer:
         return Played(scores, outcomes.lengths.reshape(shape).sum(axis=1), failures)
 
     def _run_fused(
-        self, loop: NativeLoop, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
+        self, loop: FusedPlayer, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
     ) -> tuple[Outcomes, np.ndarray]:
         outcomes = Outcomes(len(genomes) * len(seeds), self._spec.metrics)
         costs = np.empty((len(genomes), len(seeds)))
@@ -173,7 +174,7 @@ class PolicyPlayer:
             loop.set_weights(genome)
             played = loop.play(seeds, pulse, first_unit + place)
             outcomes.paste(place * len(seeds), played)
-            costs[place] = played.action_costs
+            costs[place] = np.nan if played.action_costs is None else played.action_costs
         return outcomes, costs.ravel()
 
     def _run_together(
@@ -186,7 +187,7 @@ class PolicyPlayer:
         loop = EpisodeLoop(
             spec,
             slots,
-            self._pipeline,
+            open_pipeline(spec, self._files, slots.count),
             observers_for(spec, actor),
             assign=lambda slot, episode: first_unit + actor.assign(slot, episode),
         )

@@ -411,5 +411,5 @@ def _facts(result: SweepResult) -> Iterator[tuple[str, str]]:
     episodes = sum(cell.episodes + cell.failed for cell in (*result.unchanged, *result.cells))
     rate = f", {compact(result.steps / result.seconds)} steps a second" if result.seconds else ""
     yield "Work", f"{count(episodes, 'episode')} in {duration(result.seconds)}{rate}"
-    yield from verified_fact(result.verified)
+    yield from verified_fact(result.verified, result.compiled)
     yield "Run", str(result.run)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from farm.envs.backends.compiled import describe_compilation
 from farm.envs.conditions import PUSH, Draw, describe_conditions, horizon_of, push_step, stream_of
 from farm.jobs.episodes.plan import merge_alike, places_by_environment
 from farm.jobs.episodes.result import PolicyResult
@@ -133,6 +134,7 @@ class SweepResult(RunResult):
         self.run = run
         self.seconds = activity.seconds
         self.verified = sum(activity.verified.values())
+        self.compiled = describe_compilation(activity.ways)
         self.steps = 0
         self.policies = [spec.name for spec in job.specs]
         self.leaders: list[Leader] = []
@@ -173,6 +175,7 @@ class SweepResult(RunResult):
             "run": str(self.run),
             "seconds": self.seconds,
             "verified": self.verified,
+            "compiled": self.compiled,
             "steps": self.steps,
             "score": self.job.score.key,
             "cells": [cell.to_json() for cell in self.cells],

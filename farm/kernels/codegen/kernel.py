@@ -97,12 +97,12 @@ def load_module(key: Sequence[str], source: Callable[[], str], tunes_loops: bool
         return _load(machine_code)
 
 
-def call(address: Value, *arguments: Pointer | Operand) -> None:
+def call(address: Value, *arguments: Pointer | Operand) -> Value:
     """From traced code, calls the kernel at this address."""
     builder = BUILDER.get()
     codes = [(each if isinstance(each, Pointer) else as_value(each, np.int64)).code for each in arguments]
     signature = ir.FunctionType(_INTEGER, [code.type for code in codes])
-    builder.call(builder.inttoptr(address.code, signature.as_pointer()), codes)
+    return Value(builder.call(builder.inttoptr(address.code, signature.as_pointer()), codes), np.int64)
 
 
 def _receive(kind: Any, code: ir.Value) -> Any:

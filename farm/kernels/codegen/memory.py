@@ -48,6 +48,11 @@ class Pointer:
         BUILDER.get().store(value.astype(self._stored).code, (self + index).code, self._stored.itemsize)
 
 
+def pointer_to(address: Value, dtype: Any) -> Pointer:
+    """From an address that is held as an integer."""
+    return Pointer(BUILDER.get().inttoptr(address.code, ADDRESS), dtype)
+
+
 def local_array(dtype: Any, count: int) -> Pointer:
     """Zeros on the stack."""
     builder, kind = BUILDER.get(), ir.ArrayType(ir.IntType(8), count * np.dtype(dtype).itemsize)

@@ -44,6 +44,7 @@ class LoweredActor:
         is_blind = network.head.kind == "uniform"
         self._flatten = (lambda _: _NO_INPUTS) if is_blind else flattener(network.observations)
         self._policy = PackedPolicy.of(network, deterministic)
+        self.set_weights = self._policy.set_weights
 
     def act(
         self,

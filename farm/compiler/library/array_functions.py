@@ -1,0 +1,402 @@
+"""NumPy's functions that join, rearrange, search and compare arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from farm.compiler.library.array_creation import copy_into, dtype_of, flat, laid_out_like, unset
+from farm.compiler.library.reductions import along
+from farm.compiler.library.registry import models, require
+from farm.compiler.library.ufuncs import choose
+
+_SHAPES = "arrays whose shapes do not fit"
+
+
+@models(np.concatenate)
+def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    parts = [flat(each) if axis is None else np.asarray(each) for each in arrays]
+    require(len(parts) > 0, "nothing to concatenate", ValueError)
+    return _joined(parts, axis or 0, dtype_of(parts) if dtype is None else np.dtype(dtype))
+
+
+@models()
+def _joined(parts: Any, axis: Any, dtype: Any) -> Any:
+    shape, length = parts[0].shape, 0
+    axis %= len(shape)
+    for part in parts:
+        require(part.ndim == len(shape) and np.can_cast(part.dtype, dtype, "same_kind"), _SHAPES)
+        require(part.shape[:axis] == shape[:axis] and part.shape[axis + 1 :] == shape[axis + 1 :], _SHAPES)
+        length += part.shape[axis]
+    result, start = unset((*shape[:axis], length, *shape[axis + 1 :]), dtype), 0
+    for part in parts:
+        copy_into(np.moveaxis(result, axis, 0)[start:][: part.shape[axis]], np.moveaxis(part, axis, 0))
+        start += part.shape[axis]
+        result = laid_out_like(result, part)
+    return result
+
+
+@models(np.stack)
+def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    return np.concatenate([np.expand_dims(each, axis) for each in arrays], axis, dtype=dtype)
+
+
+@models(np.hstack)
+def _horizontal(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [np.atleast_1d(each) for each in tup]
+    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+
+
+@models(np.vstack)
+def _vertical(tup: Any, *, dtype: Any = None) -> Any:
+    return np.concatenate([np.atleast_2d(each) for each in tup], dtype=dtype)
+
+
+@models(np.column_stack)
+def _columns(tup: Any) -> Any:
+    return np.concatenate([each if np.ndim(each) > 1 else np.atleast_2d(each).T for each in tup], 1)
+
+
+@models(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate((arr, values), axis)
+
+
+@models(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    rows = flat(arr) if axis is None else np.asarray(arr)
+    require(not axis, "np.delete along a later axis")
+    keep = np.ones(len(rows), bool)
+    keep[obj] = False
+    return rows[keep]
+
+
+@models(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = np.asarray(a)
+    result = unset(a.shape, a.dtype)
+    source = flat(a) if axis is None else np.moveaxis(a, axis, 0)
+    target = flat(result) if axis is None else np.moveaxis(result, axis, 0)
+    count = len(source)
+    if count:
+        start = int(shift) % count
+        for i in range(count):
+            place = i + start - count * (i + start >= count)
+            copy_into(target[place, ...], source[i, ...])
+    return result if axis is None else laid_out_like(result, a)
+
+
+@models(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    m = np.asarray(m)
+    return m[
+        tuple([slice(None, None, -1 if axis is None or at == axis % m.ndim else 1) for at in range(m.ndim)])
+    ]
+
+
+@models(np.flipud)
+def _flip_rows(m: Any) -> Any:
+    return np.asarray(m)[::-1]
+
+
+@models(np.fliplr)
+def _flip_columns(m: Any) -> Any:
+    return np.asarray(m)[:, ::-1]
+
+
+@models(np.rot90)
+def _rotate(m: Any, k: Any = 1) -> Any:
+    m = np.asarray(m)
+    if k % 2 == 0:
+        return m[:] if k % 4 == 0 else m[::-1, ::-1]
+    return np.moveaxis(m[:, ::-1], 0, 1) if k % 4 == 1 else np.moveaxis(m, 0, 1)[:, ::-1]
+
+
+@models(np.diag, np.diagonal, np.ndarray.diagonal)
+def _diagonal(v: Any) -> Any:
+    v = np.asarray(v)
+    if v.ndim == 1:
+        result = np.zeros((len(v), len(v)), v.dtype)
+        result[np.arange(len(v)), np.arange(len(v))] = v
+        return result
+    require(v.ndim == 2, "a diagonal in over two dimensions")
+    return v[np.arange(min(v.shape)), np.arange(min(v.shape))]
+
+
+@models(np.trace, np.ndarray.trace)
+def _trace(a: Any) -> Any:
+    require(np.ndim(a) == 2, "a trace in other than two dimensions")
+    return np.diag(a).sum()
+
+
+@models(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    rows = np.atleast_1d(A)
+    require(rows.ndim == 1, "np.tile of a matrix")
+    if np.ndim(reps):
+        require(len(reps) == 2, "np.tile in over two dimensions")
+        return np.full((reps[0], reps[1], len(rows)), rows).reshape(reps[0], reps[1] * len(rows))
+    return np.full((reps, len(rows)), rows).reshape(reps * len(rows))
+
+
+@models(np.repeat, np.ndarray.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    require(not axis, "np.repeat along a later axis")
+    rows = flat(a) if axis is None else np.asarray(a)
+    counts = np.full(len(rows), repeats)
+    require(counts.dtype.kind == "i" and (counts >= 0).all(), "counts that are negative or not integers")
+    return rows[np.array([i for i in range(len(rows)) for _ in range(counts[i])], np.int64)]
+
+
+@models(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    require(mode == "constant" and np.ndim(constant_values) == 0, "np.pad with anything but one constant")
+    array = np.asarray(array)
+    if np.ndim(pad_width) == 2:
+        require(len(pad_width) == array.ndim, _SHAPES)
+        widths = [(before, after) for before, after in pad_width]
+    elif np.ndim(pad_width) == 1:
+        before, after = pad_width
+        widths = [(before, after)] * array.ndim
+    else:
+        widths = [(pad_width, pad_width)] * array.ndim
+    require(all([min(pair) >= 0 for pair in widths]), "a negative width")  # noqa: C419
+    result = unset([int(array.shape[at] + sum(widths[at])) for at in range(array.ndim)], array.dtype)
+    result[...] = constant_values
+    result[tuple([slice(widths[at][0], widths[at][0] + array.shape[at]) for at in range(array.ndim)])] = array
+    return laid_out_like(result, array)
+
+
+@models(np.diff)
+def _differences(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+    require(n == 1, "np.diff of a higher order")
+    rows, before = np.asarray(a), (slice(None),) * (axis % np.ndim(a))
+    later, earlier = rows[(*before, slice(1, None))], rows[(*before, slice(None, -1))]
+    return later != earlier if rows.dtype.kind == "b" else later - earlier
+
+
+@models(np.ndarray.fill)
+def _fill(a: Any, value: Any) -> None:
+    require(np.ndim(value) == 0, "a fill with a sequence")
+    a[...] = value
+
+
+@models(np.copyto)
+def _copy_to(dst: Any, src: Any) -> None:
+    require(np.can_cast(np.asarray(src).dtype, dst.dtype, "same_kind"), "a cast that np.copyto refuses")
+    dst[...] = src
+
+
+@models(np.take, np.ndarray.take)
+def _take(a: Any, indices: Any, axis: Any = None) -> Any:
+    require(not axis and np.asarray(indices).dtype.kind in "iu", "np.take in this form")
+    return (flat(a) if axis is None else np.asarray(a))[np.asarray(indices)].copy()
+
+
+@models(np.flatnonzero)
+def _flat_nonzero(a: Any) -> Any:
+    row, count = flat(a), 0
+    found = unset(len(row), np.int64)
+    for i in range(len(row)):
+        if row[i]:
+            found[count] = i
+            count += 1
+    return found[:count]
+
+
+@models(np.nonzero, np.ndarray.nonzero)
+def _nonzero(a: Any) -> Any:
+    require(np.ndim(a) > 0, "np.nonzero of a single number")
+    return _unravelled(np.flatnonzero(a), np.shape(a))
+
+
+def _unravelled(index: Any, shape: Any) -> Any:
+    if len(shape) == 1:
+        return (index,)
+    return (*_unravelled(index // shape[-1], shape[:-1]), index % shape[-1])
+
+
+@models(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> Any:
+    index = np.int64(indices + 0)
+    require(np.asarray(indices).dtype.kind in "iu", "floats as indices")
+    require(np.all(index >= 0) and np.all(index < np.prod(shape)), "an index out of range")
+    return _unravelled(index, tuple([int(length) for length in shape]))
+
+
+@models(np.ravel_multi_index)
+def _ravel_index(multi_index: Any, dims: Any) -> Any:
+    index = np.int64(0)
+    for place, length in zip(multi_index, dims, strict=True):
+        require(np.asarray(place).dtype.kind in "iu", "floats as indices")
+        require(np.all(np.int64(place) >= 0) and np.all(np.int64(place) < length), "an index out of range")
+        index = index * int(length) + np.int64(place)
+    return index
+
+
+@models(np.argwhere)
+def _places(a: Any) -> Any:
+    return np.array(np.nonzero(a)).T
+
+
+@models(np.where)
+def _where(condition: Any, *choices: Any) -> Any:
+    return choose(condition, *choices) if choices else np.nonzero(condition)
+
+
+@models(np.searchsorted, np.ndarray.searchsorted)
+def _search_sorted(a: Any, v: Any, side: Any = "left") -> Any:
+    row, wanted = np.asarray(a), np.asarray(v)
+    require(row.ndim == 1 and side in ("left", "right"), "np.searchsorted in this form")
+    require((row[1:] >= row[:-1]).all() and (row == row).all(), "np.searchsorted of an array out of order")
+    require((wanted == wanted).all(), "np.searchsorted of NaN")
+    before = row < wanted[..., None] if side == "left" else row <= wanted[..., None]
+    return before.sum(-1)
+
+
+@models(np.digitize)
+def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    return np.searchsorted(bins, x, "left" if right else "right")
+
+
+def _order(row: Any, is_stable: bool) -> Any:
+    """NumPy's default sort leaves the order of equal elements to the processor."""
+    order = unset(len(row), np.int64)
+    for i in range(len(row)):
+        require(row[i] == row[i], "a sort of NaN")
+        place = i
+        while place and row[i] < row[order[place - 1]]:
+            order[place] = order[place - 1]
+            place -= 1
+        is_tied = place > 0 and row[i] == row[order[place - 1]]
+        require(is_stable or not is_tied, 'np.argsort of equal values. Pass kind="stable"')
+        order[place] = i
+    return order
+
+
+@models(np.argsort, np.ndarray.argsort)
+def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    require(np.ndim(a) == 1 and axis in (0, -1), "np.argsort of a matrix")
+    return _order(np.asarray(a), bool(stable) or kind in ("stable", "mergesort"))
+
+
+@models(np.sort)
+def _sort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    row = flat(a)
+    require(axis is None or (np.ndim(a) == 1 and axis in (0, -1)), "np.sort of a matrix")
+    if row.dtype.kind == "f":
+        signs = np.signbit(row[row == 0])
+        require(signs.all() or not signs.any(), "a sort of 0.0 and -0.0")
+    return row[_order(row, True)]
+
+
+@models(np.ndarray.sort)
+def _sort_in_place(a: Any) -> None:
+    a[...] = np.sort(a)
+
+
+@models(np.median)
+def _median(a: Any, axis: Any = None) -> Any:
+    def of_row(row: Any) -> Any:
+        require(len(row) > 0, "the median of nothing")
+        return np.mean(np.sort(row)[(len(row) - 1) // 2 : len(row) // 2 + 1])
+
+    a = np.asarray(a)
+    return along(of_row, a, axis, a.dtype if a.dtype.kind == "f" else np.float64)
+
+
+@models(np.unique)
+def _unique(ar: Any, *, return_counts: Any = False) -> Any:
+    row = np.sort(ar, None)
+    is_first = np.ones(len(row), bool)
+    is_first[1:] = row[1:] != row[:-1]
+    if return_counts:
+        return row[is_first], np.diff(np.append(np.flatnonzero(is_first), len(row)))
+    return row[is_first]
+
+
+@models(np.bincount)
+def _bin_count(x: Any, *, minlength: Any = 0) -> Any:
+    row = np.asarray(x)
+    require(row.ndim == 1 and row.dtype.kind in "iu" and (row >= 0).all(), "np.bincount in this form")
+    counts = np.zeros(max(minlength, int(row.max()) + 1 if len(row) else 0), np.int64)
+    for i in range(len(row)):
+        counts[row[i]] += 1
+    return counts
+
+
+@models(np.isin)
+def _is_in(element: Any, test_elements: Any) -> Any:
+    return np.asarray((np.asarray(element)[..., None] == flat(test_elements)).any(-1))
+
+
+@models(np.array_equal)
+def _are_equal(a1: Any, a2: Any) -> Any:
+    left, right = np.asarray(a1), np.asarray(a2)
+    return left.shape == right.shape and bool(np.all(left == right))
+
+
+@models(np.isclose)
+def _is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    x = a if isinstance(a, int | float) else np.asarray(a)
+    y = b if isinstance(b, int | float) else np.asarray(b)
+    if isinstance(y, int):
+        y = float(y)
+    elif not isinstance(y, float):
+        y = np.asarray(y, np.result_type(y.dtype, 1.0))
+    return np.less_equal(abs(x - y), atol + rtol * abs(y)) & np.isfinite(y) | (x == y)
+
+
+@models(np.allclose)
+def _all_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return bool(np.all(np.isclose(a, b, rtol, atol)))
+
+
+@models(np.round, np.around, np.ndarray.round)
+def round_array(a: Any, decimals: Any = 0) -> Any:
+    """Also what `round` does with one of NumPy's floats."""
+    a = np.asarray(a)
+    require(0 <= decimals <= 22, "rounding to this many decimals")
+    if a.dtype.kind != "f":
+        require(a.dtype.kind != "b" and a.ndim == 0, "np.round of an array of integers")
+        return a[()]
+    if decimals == 0:
+        return np.rint(a)
+    return np.rint(a * 10.0**decimals) / 10.0**decimals
+
+
+@models(np.nan_to_num)
+def _nan_to_number(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = np.array(x)
+    if result.dtype.kind == "f":
+        highest, row = np.finfo(result.dtype).max, result.reshape(result.size)
+        for i in range(len(row)):
+            if row[i] != row[i]:
+                row[i] = nan
+            elif row[i] > highest:
+                row[i] = highest if posinf is None else posinf
+            elif row[i] < -highest:
+                row[i] = -highest if neginf is None else neginf
+    return result if result.ndim else result[()]
+
+
+@models(np.cross)
+def _cross(a: Any, b: Any) -> Any:
+    u, v = np.asarray(a), np.asarray(b)
+    require(u.shape == v.shape == (3,), "np.cross of anything but two vectors of three")
+    return np.array([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]])
+
+
+@models(np.interp)
+def _interpolate(x: Any, xp: Any, fp: Any) -> Any:
+    def at(point: Any) -> Any:
+        j = int(np.searchsorted(xs, point, "right")) - 1
+        if j < 0 or j == len(xs) - 1 or xs[j] == point:
+            return ys[max(j, 0)]
+        value = (ys[j + 1] - ys[j]) / (xs[j + 1] - xs[j]) * (point - xs[j]) + ys[j]
+        require(value == value, "np.interp of infinite values")
+        return value
+
+    xs, ys = np.asarray(xp, float), np.asarray(fp, float)
+    require(xs.shape == ys.shape and len(xs) > 1, _SHAPES)
+    points = np.asarray(x, float)
+    return along(lambda row: at(row[0]), points[..., None], -1, float)

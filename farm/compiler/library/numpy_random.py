@@ -1,0 +1,472 @@
+"""`np.random.Generator`, and the older `RandomState` that `np.random`'s own functions draw from."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from farm.compiler.heap import STAND_INS
+from farm.compiler.library.array_creation import common_shape, flat, spread, unset
+from farm.compiler.library.attributes import make
+from farm.compiler.library.bit_generators import UNSEEDED, draw, next_double, twister_from_word
+from farm.compiler.library.registry import models, require
+
+_OUT_OF_RANGE = "a parameter that its distribution refuses"
+_BINOMIAL_WORDS = 24
+"""Room for what NumPy keeps from one binomial draw for the next, which saves time and changes nothing."""
+
+
+def _sample(one: Any, dtype: Any, size: Any, *parameters: Any) -> Any:
+    """`one(*parameters)`, or an array of such draws with the parameters broadcast."""
+    given = tuple([np.asarray(each) if np.ndim(each) else each for each in parameters])
+    if size is None and not any([np.ndim(each) for each in given]):  # noqa: C419
+        return one(*given)
+    result = unset(common_shape(*given) if size is None else size, dtype)
+    rows = tuple([flat(spread(each, result.shape)) if np.ndim(each) else each for each in given])
+    results = flat(result)
+    for i in range(len(results)):
+        results[i] = one(*[row[i] if np.ndim(row) else row for row in rows])
+    return result
+
+
+def _positive(number: Any) -> float:
+    require(0 < number < math.inf, _OUT_OF_RANGE)
+    return float(number)
+
+
+def _scale(number: Any) -> float:
+    require(0 <= number < math.inf and not np.signbit(float(number)), _OUT_OF_RANGE)
+    return float(number)
+
+
+def _chance(number: Any) -> float:
+    require(0 <= number <= 1, _OUT_OF_RANGE)
+    return float(number)
+
+
+def _bounded(state: Any, low: Any, high: Any, size: Any, dtype: Any, is_masked: bool) -> Any:
+    """Integers from `low` to `high`, both included."""
+    dtype = np.dtype(dtype)
+    if np.ndim(low) or np.ndim(high):
+        require(dtype.itemsize >= 4, "small integers with bounds that are arrays")
+        return _sample(lambda a, b: _bounded(state, a, b, None, dtype, is_masked), dtype, size, low, high)
+    first, last = int(low), int(high)
+    lowest, highest = (
+        (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
+    )
+    require(lowest <= first <= last <= highest, "random integers from an empty range, or beyond their dtype")
+    unsigned = np.bool_ if dtype.kind == "b" else np.dtype(f"u{dtype.itemsize}").type
+    result = unset(() if size is None else size, dtype)
+    name = f"bounded_{np.dtype(unsigned).name}_fill"
+    draw(
+        None,
+        name,
+        state,
+        np.int64(first).astype(unsigned),
+        unsigned(last - first),
+        result.size,
+        is_masked,
+        result,
+    )
+    return result[()] if size is None else result
+
+
+def _below(high: Any) -> Any:
+    require(np.ndim(high) == 0 or np.asarray(high).dtype.kind == "i", "bounds that are not signed integers")
+    return np.asarray(high, np.int64) - 1 if np.ndim(high) else int(high) - 1
+
+
+def _cumulative(p: Any, count: int) -> Any:
+    chances = np.asarray(p, float)
+    tolerance = 3e-4 if isinstance(p, np.ndarray) and p.dtype == np.float32 else 1.4e-8
+    require(chances.shape == (count,) and (chances >= 0).all(), "probabilities that do not fit the choices")
+    totals = chances.cumsum()
+    require(abs(totals[-1] - 1) < tolerance, "probabilities that do not sum to 1")
+    return totals / totals[-1]
+
+
+def _first_above(totals: Any, number: float) -> int:
+    place = 0
+    while totals[place] <= number:
+        place += 1
+    return place
+
+
+class _Draws:
+    """What the two have in common."""
+
+    _state: Any
+
+    def random(self, size: Any = None) -> Any:
+        return _sample(lambda: next_double(self._state), float, size)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        def one(start: Any, stop: Any) -> float:
+            return draw(float, "uniform", self._state, float(start), self._span(float(stop) - float(start)))
+
+        return _sample(one, float, size, low, high)
+
+    def _span(self, width: float) -> float:
+        return _scale(width)
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        def one(rate: Any) -> int:
+            require(0 <= rate < 9e18, _OUT_OF_RANGE)
+            return draw(int, "poisson", self._state, float(rate))
+
+        return _sample(one, np.int64, size, lam)
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(
+            lambda a, b: draw(float, "laplace", self._state, float(a), _scale(b)), float, size, loc, scale
+        )
+
+    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+        def one(a: Any, b: Any, c: Any) -> float:
+            require(float(a) <= float(b) <= float(c) and float(a) < float(c), _OUT_OF_RANGE)
+            return draw(float, "triangular", self._state, float(a), float(b), float(c))
+
+        return _sample(one, float, size, left, mode, right)
+
+    def shuffle(self, x: Any) -> None:
+        require(isinstance(x, list | np.ndarray), "a shuffle of anything but a list or an array")
+        for i in range(len(x) - 1, 0, -1):
+            j = int(draw(np.uint64, "interval", self._state, np.uint64(i)))
+            if isinstance(x, np.ndarray):
+                x[i], x[j] = x[j].copy(), x[i].copy()
+            else:
+                x[i], x[j] = x[j], x[i]
+
+    def permutation(self, x: Any) -> Any:
+        result = np.arange(int(x)) if isinstance(x, int | np.integer) else np.array(x).copy()
+        self.shuffle(result)
+        return result
+
+    def choice(self, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
+        return self._choose(a if isinstance(a, int | np.integer) else np.asarray(a), size, replace, p)
+
+    def _choose(self, items: Any, size: Any, replace: Any, p: Any) -> Any:
+        count = len(items) if np.ndim(items) else operator.index(items)
+        require(count > 0, "a choice among nothing")
+        if replace and p is None:
+            places = self._any_places(count, size)
+        elif replace:
+            totals = _cumulative(p, count)
+            places = _sample(lambda: _first_above(totals, next_double(self._state)), np.int64, size)
+        else:
+            wanted = 1 if size is None else int(np.prod(size))
+            require(0 <= wanted <= count, "more distinct choices than there are")
+            places = (
+                self._distinct_places(count, wanted) if p is None else self._weighted_places(count, wanted, p)
+            )
+            places = places[0] if size is None else places.reshape(size)
+        if size is None:
+            places = int(places)
+        return self._taken(items, places) if np.ndim(items) else places
+
+    def _taken(self, items: Any, places: Any) -> Any:
+        return items[places].copy()
+
+    def _any_places(self, count: int, size: Any) -> Any:
+        return _bounded(self._state, 0, count - 1, size, np.int64, False)
+
+    def _distinct_places(self, count: int, wanted: int) -> Any:
+        """Floyd's method, and then a shuffle."""
+        require(count <= 10_000, "distinct choices among over 10,000")
+        places = np.zeros(wanted, np.int64)
+        for i in range(wanted):
+            last = count - wanted + i
+            place = self._any_places(last + 1, None)
+            places[i] = last if place in places[:i] else place
+        for i in range(wanted - 1, 0, -1):
+            j = self._any_places(i + 1, None)
+            places[i], places[j] = places[j], places[i]
+        return places
+
+    def _weighted_places(self, count: int, wanted: int, p: Any) -> Any:
+        _cumulative(p, count)
+        chances, places, found = np.array(p, float), np.zeros(wanted, np.int64), 0
+        require(np.count_nonzero(chances) >= wanted, "more distinct choices than have a chance")
+        while found < wanted:
+            chances[places[:found]] = 0
+            totals = chances.cumsum()
+            totals = totals / totals[-1]
+            for _ in range(wanted - found):
+                place = _first_above(totals, next_double(self._state))
+                if place not in places[:found]:
+                    places[found] = place
+                    found += 1
+        return places
+
+
+def _continuous(name: str, *checks: Any) -> Any:
+    """A method of `Generator` whose parameters have no default."""
+
+    def method(self: Any, *parameters: Any, size: Any = None) -> Any:
+        def one(*given: Any) -> float:
+            return draw(
+                float, name, self._state, *[check(each) for check, each in zip(checks, given, strict=True)]
+            )
+
+        return _sample(one, float, (*parameters, size)[len(checks)], *parameters[: len(checks)])
+
+    return method
+
+
+class Generator(_Draws):
+    """NumPy's, on PCG64."""
+
+    python_class = np.random.Generator
+    bit_generator: Any
+
+    chisquare = _continuous("chisquare", _positive)
+    pareto = _continuous("pareto", _positive)
+    standard_cauchy = _continuous("standard_cauchy")
+    standard_gamma = _continuous("standard_gamma", _scale)
+    standard_t = _continuous("standard_t", _positive)
+    vonmises = _continuous("vonmises", float, _scale)
+    wald = _continuous("wald", _positive, _positive)
+    weibull = _continuous("weibull", _scale)
+
+    def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        if np.dtype(dtype) == np.float64:
+            return _Draws.random(self, size)
+        return _sample(
+            lambda: float(draw(np.float32, "standard_uniform_f", self._state)), _single(dtype), size
+        )
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Any:
+        if np.dtype(dtype) == np.float64:
+            return _sample(lambda: draw(float, "standard_normal", self._state), float, size)
+        return _sample(
+            lambda: float(draw(np.float32, "standard_normal_f", self._state)), _single(dtype), size
+        )
+
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: Any = False
+    ) -> Any:
+        if high is None:
+            low, high = 0, low
+        result = _bounded(self._state, low, high if endpoint else _below(high), size, dtype, False)
+        return result.item() if (dtype is int or dtype is bool) and np.ndim(result) == 0 else result
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._shifted("normal", loc, scale, size)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        return self._shifted("lognormal", mean, sigma, size)
+
+    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._shifted("gumbel", loc, scale, size)
+
+    def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return self._shifted("logistic", loc, scale, size)
+
+    def _shifted(self, name: str, loc: Any, scale: Any, size: Any) -> Any:
+        return _sample(
+            lambda a, b: draw(float, name, self._state, float(a), _scale(b)), float, size, loc, scale
+        )
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a: draw(float, "exponential", self._state, _scale(a)), float, size, scale)
+
+    def standard_exponential(self, size: Any = None) -> Any:
+        return _sample(lambda: draw(float, "standard_exponential", self._state), float, size)
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a: draw(float, "rayleigh", self._state, _scale(a)), float, size, scale)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(
+            lambda a, b: draw(float, "gamma", self._state, _scale(a), _scale(b)), float, size, shape, scale
+        )
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        return _sample(
+            lambda x, y: draw(float, "beta", self._state, _positive(x), _positive(y)), float, size, a, b
+        )
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        return _sample(
+            lambda a: draw(int, "geometric", self._state, _chance(_positive(a))), np.int64, size, p
+        )
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        def one(count: Any, chance: Any) -> int:
+            require(count < 1e9 and chance > 1e-6, _OUT_OF_RANGE)
+            return draw(int, "negative_binomial", self._state, _positive(count), _chance(chance))
+
+        return _sample(one, np.int64, size, n, p)
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        def one(count: Any, chance: Any) -> int:
+            require(count >= 0, _OUT_OF_RANGE)
+            return draw(int, "binomial", self._state, _chance(chance), operator.index(count), kept)
+
+        kept = np.zeros(_BINOMIAL_WORDS)
+        return _sample(one, np.int64, size, n, p)
+
+    def multinomial(self, n: Any, pvals: Any) -> Any:
+        chances = np.array(pvals, float)
+        is_valid = chances.ndim == 1 and len(chances) > 0 and (chances >= 0).all() and (chances <= 1).all()
+        require(is_valid and n >= 0 and chances[:-1].sum() <= 1 + 5e-13, _OUT_OF_RANGE)
+        counts = np.zeros(len(chances), np.int64)
+        draw(
+            None,
+            "multinomial",
+            self._state,
+            operator.index(n),
+            counts,
+            chances,
+            len(chances),
+            np.zeros(_BINOMIAL_WORDS),
+        )
+        return counts
+
+    def dirichlet(self, alpha: Any) -> Any:
+        shapes = np.asarray(alpha, float)
+        require(shapes.ndim == 1 and shapes.max() >= 0.1, "a Dirichlet draw with all parameters below 0.1")
+        parts = self.standard_gamma(shapes)
+        return parts * (1.0 / parts.cumsum()[-1])
+
+    def spawn(self, n_children: int) -> list[Any]:
+        return [np.random.default_rng(child) for child in self.bit_generator.seed_seq.spawn(n_children)]
+
+
+def _single(dtype: Any) -> Any:
+    require(np.dtype(dtype) == np.float32, "random floats of this dtype")
+    return np.float32
+
+
+@models(np.random.Generator)
+def _generator(bit_generator: Any) -> Any:
+    return make(Generator, _state=bit_generator._state, bit_generator=bit_generator)
+
+
+@models(np.random.default_rng)
+def _default_generator(seed: Any = None) -> Any:
+    if isinstance(seed, np.random.Generator):
+        return seed
+    return np.random.Generator(seed if isinstance(seed, np.random.PCG64) else np.random.PCG64(seed))
+
+
+class RandomState(_Draws):
+    """NumPy's, whose streams are frozen."""
+
+    python_class = np.random.RandomState
+    _spare: float | None
+    """Normal numbers come in pairs."""
+
+    random_sample = _Draws.random
+
+    def seed(self, seed: Any = None) -> None:
+        self._state, self._spare = _twister(seed), None
+
+    def _span(self, width: float) -> float:
+        require(math.isfinite(width), _OUT_OF_RANGE)
+        return width
+
+    def rand(self, *shape: Any) -> Any:
+        return self.random(shape or None)
+
+    def randn(self, *shape: Any) -> Any:
+        return self.standard_normal(shape or None)
+
+    def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+        if high is None:
+            low, high = 0, low
+        result = _bounded(self._state, low, _below(high), size, dtype, True)
+        return result.item() if (dtype is int or dtype is bool) and np.ndim(result) == 0 else result
+
+    def _gauss(self) -> float:
+        spare = self._spare
+        if spare is not None:
+            self._spare = None
+            return float(spare)
+        while True:
+            x, y = 2.0 * next_double(self._state) - 1.0, 2.0 * next_double(self._state) - 1.0
+            square = x * x + y * y
+            if 0.0 < square < 1.0:
+                factor = math.sqrt(-2.0 * math.log(square) / square)
+                self._spare = factor * x
+                return factor * y
+
+    def standard_normal(self, size: Any = None) -> Any:
+        return _sample(self._gauss, float, size)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a, b: float(a) + _scale(b) * self._gauss(), float, size, loc, scale)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a, b: math.exp(self.normal(a, b)), float, size, mean, sigma)
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a: _scale(a) * -math.log(1.0 - next_double(self._state)), float, size, scale)
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return _sample(
+            lambda count, chance: self._successes(operator.index(count), _chance(chance)),
+            np.int64,
+            size,
+            n,
+            p,
+        )
+
+    def _successes(self, count: int, chance: float) -> int:
+        """By inversion, as NumPy does for a small mean."""
+        p = min(chance, 1.0 - chance)
+        require(count >= 0 and count * p <= 30.0, "RandomState.binomial with a mean over 30. Use a Generator")
+        q = 1.0 - p
+        first, bound = (
+            math.exp(count * math.log(q)),
+            int(min(count, count * p + 10.0 * math.sqrt(count * p * q + 1))),
+        )
+        found, mass, left = 0, first, next_double(self._state)
+        while left > mass:
+            found += 1
+            if found > bound:
+                found, mass, left = 0, first, next_double(self._state)
+            else:
+                left -= mass
+                mass = ((count - found + 1) * p * mass) / (found * q)
+        return found if chance <= 0.5 else count - found
+
+    def _taken(self, items: Any, places: Any) -> Any:
+        require(items.ndim == 1, "RandomState.choice among rows")
+        return items[places]
+
+    def _any_places(self, count: int, size: Any) -> Any:
+        return _bounded(self._state, 0, count - 1, size, np.int64, True)
+
+    def _distinct_places(self, count: int, wanted: int) -> Any:
+        return self.permutation(count)[:wanted]
+
+
+def _twister(seed: Any) -> Any:
+    require(seed is not None, UNSEEDED)
+    return twister_from_word(operator.index(seed))
+
+
+@models(np.random.RandomState)
+def _random_state(seed: Any = None) -> Any:
+    return make(RandomState, _state=None if seed is None else _twister(seed), _spare=None)
+
+
+@models(np.random.seed)
+def _seed_global(seed: Any = None) -> None:
+    _GLOBAL.seed(seed)
+
+
+def _unseeded(cls: type, **fields: Any) -> Any:
+    def stand_in(heap: Any, live: Any) -> Any:
+        model = cls()
+        vars(model).update(_state=None, **fields)
+        return model
+
+    return stand_in
+
+
+_GLOBAL = np.random.mtrand._rand  # type: ignore[attr-defined]
+STAND_INS[np.random.Generator] = _unseeded(Generator, bit_generator=None)
+STAND_INS[np.random.RandomState] = _unseeded(RandomState, _spare=None)

@@ -1,0 +1,66 @@
+"""Calls a function in Python and compiled, on the same arguments, and compares every bit and type."""
+
+import copy
+import warnings
+
+import numpy as np
+
+from farm.compiler.heap import Shared
+from farm.compiler.program import Program
+from farm.compiler.transfer import read_value, write_value
+
+WORDS = 2048
+
+
+def exactly(value):
+    """What two values share only if they have the same types and bits. All NaNs are alike."""
+    if isinstance(value, np.ndarray):
+        return "array", str(value.dtype), value.shape, [exactly(each) for each in value.flat]
+    if isinstance(value, dict):
+        return "dict", [exactly(item) for item in value.items()]
+    if isinstance(value, tuple | list):
+        return type(value).__name__, [exactly(item) for item in value]
+    return type(value).__name__, float(value).hex() if isinstance(value, float | np.floating) else value
+
+
+def compiled_results(calls):
+    """For each (function, cases) and each case: its result, or the place where it bailed out."""
+    lanes = max(len(cases) for _, cases in calls)
+    words = np.zeros((lanes, WORDS), np.int64)
+    shared = Shared(words)
+
+    def entry(function, cases):
+        return lambda lane: write_value(shared[lane], 0, function(*cases[lane]))
+
+    entries = {
+        f"f{number}": entry(f, [copy.deepcopy(c) for c in cases]) for number, (f, cases) in enumerate(calls)
+    }
+    program = Program(entries, is_strict=True)
+    machine, kinds = program.machine(lanes), list(program.heap.exported)
+    for name, (_, cases) in zip(entries, calls, strict=True):
+        codes = machine.run(program.address(name), np.arange(len(cases)), starts=True).tolist()
+        yield [
+            (program.bail_out(code), None) if code else (None, read_value(kinds, iter(row)))
+            for code, row in zip(codes, words.tolist(), strict=False)
+        ]
+
+
+def differences(calls, most_bail_outs=0.0):
+    """Descriptions of wrong results, and of functions that bail out too often where Python does not raise."""
+    found = []
+    for (function, cases), results in zip(calls, compiled_results(calls), strict=True):
+        name = f"{function.__name__} at line {function.__code__.co_firstlineno}"
+        bail_outs, wrong = [], []
+        for case, (bail_out, result) in zip(cases, results, strict=True):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    expected = function(*copy.deepcopy(case))
+            except Exception as error:
+                wrong += [] if bail_out else [f"{name}{case} raises {error!r}, but compiled gives {result!r}"]
+                continue
+            if bail_out:
+                bail_outs.append(f"{name}{case} bails out at line {bail_out.line}: {bail_out.reason}")
+            elif exactly(result) != exactly(expected):
+                wrong.append(f"{name}{case} gives {expected!r}, but compiled {result!r}")
+        found += wrong[:1] + (bail_outs[:1] if len(bail_outs) > most_bail_outs * len(cases) else [])
+    return found
