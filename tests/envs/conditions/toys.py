@@ -1,5 +1,6 @@
 """Environments whose returns show exactly what a condition did."""
 
+import os
 from typing import ClassVar
 
 import gymnasium as gym
@@ -62,6 +63,70 @@ class Echo(gym.Env):
     def step(self, action):
         self.given.append(action)
         return self.seen, 0.0, False, False, {}
+
+
+class Ramp(gym.Env):
+    """One step, whose mean reward is 10 - |load|."""
+
+    observation_space = gym.spaces.Discrete(1)
+    action_space = gym.spaces.Discrete(2)
+    load = 0.0
+    tilt = 0.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        reward = 10 - abs(self.load) + self.np_random.normal() + self.tilt * action
+        return 0, reward, True, False, {"is_success": reward > 5, "cost": -reward}
+
+
+class Lazy(Ramp):
+    def reset(self, *, seed=None, options=None):
+        self.load = self.__dict__.setdefault("first_load", self.load)
+        return super().reset(seed=seed)
+
+
+class Gusty(Ramp):
+    def step(self, action):
+        return 0, self.load and self.load * np.random.normal(), True, False, {}
+
+
+class Left:
+    def __init__(self, num_envs, num_actions):
+        self.count = num_envs
+
+    def batched_step(self, observations, rewards, dones, infos):
+        return [int(isinstance(self, Right))] * self.count
+
+
+class Right(Left):
+    pass
+
+
+class Rooms(gym.Env):
+    """Its reward is read from a file, so that a test can change it."""
+
+    observation_space = gym.spaces.Dict(
+        image=gym.spaces.Box(0, 255, (32, 32, 3), np.uint8), room=gym.spaces.Discrete(9)
+    )
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, switch=""):
+        self.switch = switch
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room, self.odd = 0, seed % 2
+        return self.look(), {}
+
+    def step(self, action):
+        self.room += 1
+        return self.look(), 5.0 + (self.odd and os.path.exists(self.switch)), self.room == 3, False, {}  # noqa: PTH110
+
+    def look(self):
+        return {"image": self.np_random.integers(256, size=(32, 32, 3), dtype=np.uint8), "room": self.room}
 
 
 def steer(observation):

@@ -1,7 +1,6 @@
 import csv
 import functools
 import itertools
-import os
 import tracemalloc
 
 import gymnasium as gym
@@ -17,32 +16,10 @@ from farm.jobs.record.job import Recording
 from farm.jobs.record.trace import Trace
 from farm.store.folder import RunFolder
 from tests import commands
+from tests.envs.conditions.toys import Rooms
 
 DRIFT = "tests.envs.conditions.toys:Drift"
-
-
-class Rooms(gym.Env):
-    """Its reward is read from a file, so that a test can change it."""
-
-    observation_space = gym.spaces.Dict(
-        image=gym.spaces.Box(0, 255, (32, 32, 3), np.uint8), room=gym.spaces.Discrete(9)
-    )
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, switch=""):
-        self.switch = switch
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.room, self.odd = 0, seed % 2
-        return self.look(), {}
-
-    def step(self, action):
-        self.room += 1
-        return self.look(), 5.0 + (self.odd and os.path.exists(self.switch)), self.room == 3, False, {}  # noqa: PTH110
-
-    def look(self):
-        return {"image": self.np_random.integers(256, size=(32, 32, 3), dtype=np.uint8), "room": self.room}
+ROOMS = "tests.envs.conditions.toys:Rooms"
 
 
 @pytest.fixture
@@ -96,7 +73,7 @@ def test_minari_loads_the_dataset_and_its_environment_repeats_it(evaluate, tmp_p
 def test_images_tuples_and_clipped_rewards(evaluate, record, tmp_path):
     minari = pytest.importorskip("minari")
     clip = {"gymnasium.wrappers:ClipReward": {"min_reward": 0, "max_reward": 1}}
-    source = evaluate("random", f"{__name__}:Rooms", episodes=2, wrappers=[clip])
+    source = evaluate("random", ROOMS, episodes=2, wrappers=[clip])
     record(source, "rooms-v0")
     episode = minari.MinariDataset(tmp_path / "rooms-v0/data")[1]
     observations, _ = replayed(Rooms(), source.seeds[1], episode.actions)
@@ -142,7 +119,7 @@ def test_a_cell_of_a_sweep_as_csv(pool, record, tmp_path):
 
 
 def test_an_episode_that_differs_is_left_out(evaluate, record, tmp_path):
-    source = evaluate("random", f"{__name__}:Rooms", episodes=6, env_args={"switch": str(tmp_path / "on")})
+    source = evaluate("random", ROOMS, episodes=6, env_args={"switch": str(tmp_path / "on")})
     (tmp_path / "on").touch()
     result = record(source, "steps.npz")
     assert (result.clean, result.episodes, result.differing) == (False, 3, 3)

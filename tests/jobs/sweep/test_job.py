@@ -3,7 +3,6 @@ import shlex
 import signal
 import subprocess
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
@@ -18,52 +17,11 @@ from farm.store.folder import RunFolder
 from tests import commands
 from tests.commands import export, exported_rows
 
-DRIFT = "tests.envs.conditions.toys:Drift"
+TOYS = "tests.envs.conditions.toys"
+DRIFT = f"{TOYS}:Drift"
+RAMP = f"{TOYS}:Ramp"
 CARTPOLE = str(commands.ROOT / "tests/released/project/zoo/ppo/CartPole-v1_1")
 RELEASED = ["policy", "episode", "seed", "return", "length", "status"]
-
-
-class Ramp(gym.Env):
-    """One step, whose mean reward is 10 - |load|."""
-
-    observation_space = gym.spaces.Discrete(1)
-    action_space = gym.spaces.Discrete(2)
-    load = 0.0
-    tilt = 0.0
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return 0, {}
-
-    def step(self, action):
-        reward = 10 - abs(self.load) + self.np_random.normal() + self.tilt * action
-        return 0, reward, True, False, {"is_success": reward > 5, "cost": -reward}
-
-
-class Lazy(Ramp):
-    def reset(self, *, seed=None, options=None):
-        self.load = self.__dict__.setdefault("first_load", self.load)
-        return super().reset(seed=seed)
-
-
-class Gusty(Ramp):
-    def step(self, action):
-        return 0, self.load and self.load * np.random.normal(), True, False, {}
-
-
-class Left:
-    def __init__(self, num_envs, num_actions):
-        self.count = num_envs
-
-    def batched_step(self, observations, rewards, dones, infos):
-        return [int(isinstance(self, Right))] * self.count
-
-
-class Right(Left):
-    pass
-
-
-RAMP = f"{__name__}:Ramp"
 
 
 def blocks(result, kind):
@@ -113,13 +71,13 @@ def test_conditions_that_do_nothing_are_named(sweep):
 def test_a_drawn_value_that_an_instance_would_keep_does_not_leak(sweep):
     lazy, plain = (
         sweep("random", env, vary={"attr.load": "uniform(0,9)"}, episodes=40)
-        for env in (f"{__name__}:Lazy", RAMP)
+        for env in (f"{TOYS}:Lazy", RAMP)
     )
     assert export(lazy.run) == export(plain.run)
 
 
 def test_a_condition_that_brings_in_a_global_generator_gets_the_remedy(sweep):
-    result = sweep("random", f"{__name__}:Gusty", vary={"attr.load": [0, 1]}, episodes=3, verify=None)
+    result = sweep("random", f"{TOYS}:Gusty", vary={"attr.load": [0, 1]}, episodes=3, verify=None)
     for row in exported_rows(result.run)[-3:]:
         np.random.seed(int(row["seed"]))
         assert float(row["return"]) == np.random.normal()
@@ -133,7 +91,7 @@ def test_a_cell_that_only_fails_is_a_finding(sweep):
 
 
 def test_which_policy_is_best_where(sweep):
-    policies = [f"{__name__}:Left", f"{__name__}:Right"]
+    policies = [f"{TOYS}:Left", f"{TOYS}:Right"]
     result = sweep(policies, RAMP, vary={"attr.tilt": [-1, 0, 1]}, episodes=16)
     left, right = result.policies
     assert [(each.policy, each.tied) for each in result.leaders] == [(left, []), (left, [right]), (right, [])]
