@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from farm.envs.conditions.wrappers import apply_conditions
+from farm.envs.conditions.order import apply_conditions
 from farm.envs.old_gym import OldGymEnv, is_from_old_gym
 from farm.envs.scoring import ends_on_each_life, scored_layer
 from farm.envs.spec import EnvSpec

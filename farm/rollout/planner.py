@@ -90,7 +90,7 @@ class Planner:
         """Refuses conditions that the environment cannot take. Policies on one environment share this."""
         key = msgspec.msgpack.encode([env, cells, is_sweep])
         if key not in self._checked:
-            function = "farm.envs.conditions.check:check_conditions"
+            function = "farm.envs.condition_check:check_conditions"
             self._checked = {key: self.helper.call(function, env, cells, is_sweep)}
         return self._checked[key]
 

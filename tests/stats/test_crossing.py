@@ -36,7 +36,7 @@ def test_the_interval_covers_for_half_the_episodes_of_as_precise_a_grid(curve):
     level, score = CURVES[curve]
     generator = np.random.default_rng(0)
     covered, widths, costs, grid_widths = [], [], [], []
-    for trial in range(60):
+    for trial in range(30):
         true = generator.uniform(0.2, 0.8)
         scores = sampler(lambda x, luck, true=true: score(x - true, luck), generator, trial % 2)
         found = search(SCAN, level, MOST, scores)

@@ -15,43 +15,15 @@ import gymnasium as gym
 import numpy as np
 
 from farm.envs.conditions import (
-    ARGUMENT,
     ATTRIBUTE,
-    FACTORS,
     OPTION,
-    PUSH,
-    Conditions,
     Draw,
-    horizon_of,
     stream_of,
 )
-from farm.envs.layers import layers, time_limit_of
+from farm.envs.layers import layers
 from farm.errors import BadInput, did_you_mean
 
 _MOST_LISTED = 12
-
-
-def apply_conditions(env: Any, conditions: Conditions, max_steps: int | None) -> Any:
-    """All but the arguments. The order in which they were given makes no difference."""
-    names = sorted(name for name in conditions if not name.startswith(ARGUMENT))
-    if names and not isinstance(env, gym.Env):
-        raise BadInput(f"{names[0]} needs a single Gymnasium environment. This one takes only arg.KEY.")
-    for name in names:
-        if name.startswith(ATTRIBUTE):
-            env = _attribute(env, name, conditions[name])
-        elif name.startswith(OPTION):
-            env = ResetOption(env, name, conditions[name])
-    if any(name.startswith("mujoco.") for name in names):
-        from farm.envs.conditions.mujoco import ModelFactors, Push
-
-        if factors := {name: conditions[name] for name in names if name.startswith(FACTORS)}:
-            env = ModelFactors(env, factors)
-        if PUSH in conditions:
-            env = Push(env, PUSH, conditions[PUSH], horizon_of(time_limit_of(list(layers(env))), max_steps))
-    for name, wrapper in _FROM_THE_INSIDE.items():
-        if name in conditions:
-            env = wrapper(env, name, conditions[name])
-    return env
 
 
 class Condition(gym.Wrapper):
@@ -175,9 +147,9 @@ class ObservationNoise(Noise):
         space: Any = env.observation_space
         self.space = space
         parts: Any = self.space.items() if isinstance(self.space, gym.spaces.Dict) else [("", self.space)]
-        self.noisy = [(key, part) for key, part in parts if _is_numeric(part) and key != "action_mask"]
+        self.noisy = [(key, part) for key, part in parts if is_numeric(part) and key != "action_mask"]
         self.is_dict = isinstance(self.space, gym.spaces.Dict)
-        self.is_real = not self.is_dict and _is_numeric(self.space) and space.dtype.kind == "f"
+        self.is_real = not self.is_dict and is_numeric(self.space) and space.dtype.kind == "f"
         if not self.noisy:
             raise BadInput(f"{name} needs Box observations, or a Dict with some, not {self.space}. Drop it.")
 
@@ -293,25 +265,8 @@ class ActionDelay(Delay):
         return self.env.step(self.delayed(action))
 
 
-def _action_noise(env: gym.Env, name: str, value: Any) -> Condition:
-    space = env.action_space
-    if _is_numeric(space):
-        return ActionNoise(env, name, value)
-    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
-        return RandomActions(env, name, value)
-    raise BadInput(f"{name} needs Box or discrete actions, not {space}. Drop it.")
-
-
-_FROM_THE_INSIDE: dict[str, Any] = {
-    "action-noise": _action_noise,
-    "action-delay": ActionDelay,
-    "obs-noise": ObservationNoise,
-    "obs-delay": ObservationDelay,
-}
-
-
-def _attribute(env: gym.Env, name: str, value: Any) -> Attribute:
-    """A path such as `config.speed`, `model.opt.gravity[2]` or `links.0.mass`."""
+def attribute_wrapper(env: gym.Env, name: str, value: Any) -> Attribute:
+    """For a path such as `config.speed`, `model.opt.gravity[2]` or `links.0.mass`."""
     path: list[Any] = []
     found: Any = env.unwrapped
     holder = found
@@ -398,7 +353,8 @@ def _equal(found: Any, value: Any) -> bool:
     return bool(np.all(found == value))
 
 
-def _is_numeric(space: Any) -> bool:
+def is_numeric(space: Any) -> bool:
+    """Whether Gaussian noise can be added to its values."""
     return isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).kind in "iuf"
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from farm.envs.conditions.check import check_conditions
-from farm.envs.conditions.wrappers import apply_conditions
+from farm.envs.condition_check import check_conditions
+from farm.envs.conditions.order import apply_conditions
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 

@@ -2,19 +2,19 @@
 
 import zlib
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from scipy import stats
 
+from farm.envs.condition_check import check_conditions
 from farm.envs.conditions import read_conditions, value_at
-from farm.envs.conditions.check import check_conditions
-from farm.envs.conditions.wrappers import apply_conditions
+from farm.envs.conditions.order import apply_conditions
 from farm.envs.instance import Instance
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from tests.envs.conditions.toys import Drift, Echo, steer
+from tests.in_process import play
 
 DRIFT = "tests.envs.conditions.toys:Drift"
 
@@ -168,19 +168,21 @@ def test_conditions_that_do_nothing_are_found():
     assert check_conditions(EnvSpec(id="CartPole-v1"), cells, True).inert == ["attr.masscart"]
 
 
-def test_set_gives_gymnasiums_own_rows(evaluate):
+def test_set_gives_gymnasiums_own_rows():
     """Without conditions, Pendulum runs on farm's own version, whose last bits differ."""
-    model = "tests/released/project/zoo/ppo/CartPole-v1_1"
-    result = evaluate(model, episodes=5, set={"attr.force_mag": 3, "attr.masscart": 2})
-    assert result.to_json()["results"][0]["engine"] == "gymnasium"
-    assert any("attr.masscart changed nothing" in warning for warning in result.warnings)
+    plain = play("random", "Pendulum-v1", env_args={"g": 4}, engine="gymnasium").returns.tolist()
+    assert play("random", "Pendulum-v1", set={"arg.g": 4}).returns.tolist() == plain
+    played = play("random", "Pendulum-v1", set={"attr.g": 4, "attr.screen_dim": 9})
+    assert played.returns.tolist() == plain
+    assert [warning.split()[0] for warning in played.warnings] == ["attr.screen_dim"]
 
-    def weaker():
-        env = gym.make("CartPole-v1")
-        env.unwrapped.force_mag = 3.0
-        return env
 
-    assert result.returns.tolist() == evaluate(model, weaker, episodes=5).returns.tolist()
-    by_argument = evaluate("random", "Pendulum-v1", episodes=5, set={"arg.g": 4})
-    plain = evaluate("random", "Pendulum-v1", episodes=5, env_args={"g": 4}, engine="gymnasium")
-    assert by_argument.returns.tolist() == plain.returns.tolist()
+def test_an_array_environment_takes_only_fixed_arguments():
+    for condition, message in (
+        ("obs-noise=1", "takes only arg.KEY"),
+        ("arg.size=uniform(0,1)", "List values"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            check_conditions(
+                EnvSpec(id="tests.envs.conditions.toys:Many"), [read_conditions(condition)], False
+            )

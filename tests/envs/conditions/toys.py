@@ -129,5 +129,16 @@ class Rooms(gym.Env):
         return {"image": self.np_random.integers(256, size=(32, 32, 3), dtype=np.uint8), "room": self.room}
 
 
+class Many:
+    """As much of an array environment as making one looks at."""
+
+    num_slots = 2
+    observation_space = action_space = spaces.Discrete(2)
+    reset = step = None
+
+    def __init__(self, size=1):
+        self.size = size
+
+
 def steer(observation):
     return np.clip(-0.5 * observation[:1], -1, 1)

@@ -14,17 +14,20 @@ from farm.jobs.record import datasets
 from farm.jobs.record.choice import Choice
 from farm.jobs.record.job import Recording
 from farm.jobs.record.trace import Trace
+from farm.rollout.planner import Planner
 from farm.store.folder import RunFolder
 from tests import commands
 from tests.envs.conditions.toys import Rooms
+from tests.in_process import NoHelper
 
 DRIFT = "tests.envs.conditions.toys:Drift"
 ROOMS = "tests.envs.conditions.toys:Rooms"
 
 
 @pytest.fixture
-def evaluate(evaluate):
-    """Recording checks each row anyway."""
+def evaluate(evaluate, pool, monkeypatch):
+    """Planned in this process, and unverified: recording checks each row anyway."""
+    monkeypatch.setattr(pool._session, "planner", Planner(NoHelper()))
     return functools.partial(evaluate, verify=0)
 
 

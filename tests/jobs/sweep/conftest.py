@@ -3,10 +3,14 @@ import warnings
 
 import pytest
 
+from farm.rollout.planner import Planner
+from tests.in_process import NoHelper
+
 
 @pytest.fixture
-def sweep(pool, tmp_path):
-    """`farm.sweep` on the warm workers, unverified to save time, with its warnings left in the result."""
+def sweep(pool, tmp_path, monkeypatch):
+    """`farm.sweep` on the warm workers, planned in this process and unverified, to save starting others."""
+    monkeypatch.setattr(pool._session, "planner", Planner(NoHelper()))
     numbers = itertools.count()
 
     def call(*arguments, **options):

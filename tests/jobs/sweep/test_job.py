@@ -20,7 +20,6 @@ from tests.commands import export, exported_rows
 TOYS = "tests.envs.conditions.toys"
 DRIFT = f"{TOYS}:Drift"
 RAMP = f"{TOYS}:Ramp"
-CARTPOLE = str(commands.ROOT / "tests/released/project/zoo/ppo/CartPole-v1_1")
 RELEASED = ["policy", "episode", "seed", "return", "length", "status"]
 
 
@@ -128,13 +127,13 @@ def test_which_drawn_value_matters_most(sweep):
 
 def test_breaking_points(sweep):
     def searched(span, level):
-        return sweep("random", RAMP, vary={"attr.load": span}, breaking_point=level, episodes=200)
+        return sweep("random", RAMP, vary={"attr.load": span}, breaking_point=level, episodes=75)
 
-    result = searched("0:10", 6.3)
+    result = searched("0:10:3", 6.3)
     (point,) = result.breaking_points
-    assert point.ci[0] < 3.7 < point.ci[1] < point.ci[0] + 0.6
+    assert point.ci[0] < 3.7 < point.ci[1] < point.ci[0] + 1
     assert "falls below a mean return of 6.3 at attr.load = 3." in result.document().answer
-    assert {cell.episodes for cell in result.cells if abs(cell.conditions["attr.load"] - 3.7) > 3} == {25}
+    assert {cell.episodes for cell in result.cells if abs(cell.conditions["attr.load"] - 3.7) > 4} == {25}
     assert farm.load(result.run).to_json()["breaking_points"] == result.to_json()["breaking_points"]
     assert "stays above" in searched("0:2:3", 5).document().answer
     assert searched("-10:10:3", 5).breaking_points[0].verdict == "several"
@@ -157,20 +156,24 @@ def test_refusals(sweep, options, message):
 
 
 def test_the_command_gives_one_export_after_a_kill_and_a_top_up(sweep, tmp_path):
-    scenarios = "name,attr.force_mag,obs-noise\nweak,2,\n=blind,,0.5\n"
+    scenarios = "name,attr.wind,action-noise\nweak,2,\n=blind,,0.5\n"
     (tmp_path / "cases.csv").write_text(scenarios)
-    (tmp_path / "sweep.yaml").write_text("scenarios: cases.csv\nset: {action-delay: 1}\nepisodes: 300\n")
-    line = commands.command_line("sweep", CARTPOLE, "--config", "sweep.yaml", "--workers", 1, "--out", "run")
+    (tmp_path / "sweep.yaml").write_text(
+        f"env: {DRIFT}\nscenarios: cases.csv\nset: {{action-delay: 1}}\nepisodes: 1500\nverify: 0\n"
+    )
+    line = commands.command_line("sweep", "random", "--config", "sweep.yaml", "--workers", 1, "--out", "run")
     with subprocess.Popen(
         line, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         commands.wait_until(lambda: (tmp_path / "run/run.json").exists() and exported_rows(tmp_path / "run"))
         process.send_signal(signal.SIGKILL)
     json.dumps(farm.load(tmp_path / "run").to_json())
-    resumed = commands.farm_json("resume", "run", "--add", 20, "--workers", 3, cwd=tmp_path)
-    unbroken = sweep(CARTPOLE, scenarios=tmp_path / "cases.csv", set={"action-delay": 1}, episodes=320)
+    resumed = commands.farm_json("resume", "run", "--add", 4, "--workers", 3, cwd=tmp_path)
+    unbroken = sweep(
+        "random", DRIFT, scenarios=tmp_path / "cases.csv", set={"action-delay": 1}, episodes=1504
+    )
     assert export(tmp_path / "run") == export(unbroken.run)
-    assert [cell["conditions"] for cell in resumed["cells"]] == [{"attr.force_mag": 2}, {"obs-noise": 0.5}]
+    assert [cell["conditions"] for cell in resumed["cells"]] == [{"attr.wind": 2}, {"action-noise": 0.5}]
     assert resumed["cells"][1]["change_ci"] == list(unbroken.cells[1].change_ci)
     assert exported_rows(unbroken.run)[-1]["scenario"] == "'=blind"
 

@@ -118,6 +118,10 @@ def _opened(env: EnvSpec, cell: Conditions) -> Iterator[Instance]:
 def _try_reset(env: EnvSpec, cell: Conditions, checked: Checked) -> tuple[str, str, int | None]:
     """Returns the observation space, the action space and the time limit."""
     with _opened(env, cell) as instance:
+        if draws_arguments(cell) and not isinstance(instance.env, gym.Env):
+            raise BadInput(
+                f"{env.id} is made once for many episodes, so no argument can be drawn. List values."
+            )
         stack = list(layers(instance.env))
         conditions = [layer for layer in stack if isinstance(layer, Condition)]
         checked.whole += [each.name for each in conditions if isinstance(each, Attribute) and each.is_whole]
