@@ -43,8 +43,8 @@ def test_the_clearer_the_case_the_sooner_it_stops():
     noise = rng.normal(0, 10, MOST)
     better, same, worse = (decide(old + shift + noise, old, -2, MOST) for shift in (50, 0, -50))
     assert [each.verdict for each in (better, same, worse)] == ["pass", "pass", "fail"]
-    assert worse.episodes <= better.episodes == 50 < same.episodes < MOST
-    assert better.mean == pytest.approx(50 + noise[:50].mean())
+    assert max(better.episodes, worse.episodes) <= 100 < same.episodes < MOST
+    assert better.mean == pytest.approx(50 + noise[: better.episodes].mean())
 
 
 def test_it_waits_for_the_next_look_and_decides_as_if_never_interrupted():

@@ -46,7 +46,7 @@ def is_events(path: Path) -> bool:
 
 
 def is_progress(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv") and _STEPS in head_of(path).lower()
+    return path.suffix.lower() in (".csv", ".tsv") and _STEPS in head_of(path).lower().replace(" ", "_")
 
 
 def read_progress(path: Path, reading: Reading) -> Scalar:
