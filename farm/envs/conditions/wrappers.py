@@ -8,7 +8,7 @@ import contextlib
 import copy
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -76,7 +76,7 @@ class Attribute(Condition):
     def __init__(self, env: gym.Env, name: str, value: Any, path: list[Any]) -> None:
         super().__init__(env, name, value)
         self.key = path[-1]
-        self.path = path
+        self.path = tuple(path[:-1])
         usual = _read(self.holder(), self.key)
         self.is_whole = isinstance(usual, int | np.integer)
         self.value = _like(usual, self.value, name)
@@ -84,7 +84,7 @@ class Attribute(Condition):
     def holder(self) -> Any:
         """The object that has the attribute."""
         holder: Any = self.env.unwrapped
-        for key in self.path[:-1]:
+        for key in self.path:
             holder = holder[key] if _is_indexed(holder) else getattr(holder, key)
         return holder
 
@@ -99,28 +99,37 @@ class Attribute(Condition):
 class InnerAttribute(Attribute):
     """One within a dict, array or object, which other instances may share. So it holds only during calls."""
 
+    def __init__(self, env: gym.Env, name: str, value: Any, path: list[Any]) -> None:
+        super().__init__(env, name, value, path)
+        self.present = self.value
+
     def restart(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, Any]:
-        self.present = _snapshot(self.value)
-        with self._in_force():
-            return Condition.restart(self, seed, options)
+        holder = self.holder()
+        outside = self._swap(holder, _snapshot(self.value))
+        try:
+            start = Condition.restart(self, seed, options)
+            self.present = _read(self.holder(), self.key)
+        finally:
+            _write(holder, self.key, outside)
+        return start
 
     def step(self, action: Any) -> Any:
-        with self._in_force():
-            return self.env.step(action)
+        holder = self.holder()
+        outside = self._swap(holder, self.present)
+        try:
+            outcome = self.env.step(action)
+            self.present = _read(self.holder(), self.key)
+        finally:
+            _write(holder, self.key, outside)
+        return outcome
 
     def overwritten(self) -> list[str]:
         return [] if _equal(self.present, self.value) else [self.name]
 
-    @contextlib.contextmanager
-    def _in_force(self) -> Iterator[None]:
-        holder = self.holder()
-        outside = _read(holder, self.key)
-        _write(holder, self.key, self.present)
-        try:
-            yield
-            self.present = _read(self.holder(), self.key)
-        finally:
-            _write(holder, self.key, outside)
+    def _swap(self, holder: Any, value: Any) -> Any:
+        before = _read(holder, self.key)
+        _write(holder, self.key, value)
+        return before
 
 
 class Noise(Condition):

@@ -53,6 +53,16 @@ def test_the_unchanged_environment_has_gymnasiums_bits(sweep, evaluate):
     assert (result.cells[0].change, result.cells[0].change_ci) == (0, (0, 0))
 
 
+def test_compiled_cells_have_gymnasiums_rows(sweep):
+    vary = {"attr.config.drag": [0.1, 0.2, 0.3], "obs-delay": 1, "action-noise": "uniform(0,1)"}
+    compiled, plain = (
+        sweep("random", DRIFT, vary=vary, episodes=8, engine=engine) for engine in ("compiled", "gymnasium")
+    )
+    assert export(compiled.run) == export(plain.run)
+    with RunFolder.open(compiled.run) as run:
+        assert list(run.results.units_by_way()) == ["compiled/CompiledLoop"]
+
+
 def test_an_argument_may_lengthen_the_time_limit(sweep):
     result = sweep("random", "Pendulum-v1", vary={"arg.max_episode_steps": [5, 230]}, episodes=1)
     assert [row["length"] for row in exported_rows(result.run)] == ["200", "5", "230"]
