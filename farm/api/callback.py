@@ -31,6 +31,7 @@ from farm.api.sb3_evaluation import (
     scored_returns,
     snapshot_of,
     sorted_warnings,
+    tell_monitor,
 )
 from farm.cluster.options import FARM_OPTIONS
 from farm.envs.copies import copy_statistics
@@ -312,6 +313,7 @@ class EvalCallback(callbacks.EvalCallback):
         self._has_successes |= not np.isnan(successes).all()
         self._is_success_buffer = (successes > 0).tolist() if self._has_successes else []
         lengths = only.lengths.tolist()
+        tell_monitor(self.eval_env, returns, lengths)
         self._take(Evaluated(saved.timesteps, returns, lengths, self._is_success_buffer, only), saved)
 
     def _take(self, evaluated: Evaluated, saved: _Saved) -> None:

@@ -1,9 +1,11 @@
 """`farm.evaluate_policy`, which stands in for SB3's."""
 
 import inspect
+import itertools
 import tempfile
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +71,7 @@ def evaluate_policy(
         result = _play(model, copied, pool, {**options, "episodes": n_eval_episodes, "deterministic": mode})
         returns = scored_returns(result[0]).tolist()
         lengths = result.lengths.tolist()
+        tell_monitor(env, returns, lengths)
         grave, mild = sorted_warnings(result)
         if not options.get("progress"):
             grave += _borrowed_statistics(model, copied, options)
@@ -111,20 +114,62 @@ def obstacle_to_workers(*, render: bool, has_callback: bool, use_masking: bool) 
 
 def snapshot_of(env: Any, model: Any) -> tuple[Any, str | None]:
     """What workers are to play, or else why the environment cannot be copied."""
-    if not is_live(env):
+    if not (is_live(env) or callable(env)):
         return env, None
-    from farm.envs.copies import CannotCopy
+    from farm.envs.copies import CannotCopy, FrozenFactory
     from farm.envs.snapshots import EnvSnapshot
 
+    if is_live(env) and any(map(_draws, _members(env))):
+        return None, _NO_RENDERING
     try:
-        return EnvSnapshot.of(env, for_sb3=moves_channels(model)), None
+        return EnvSnapshot.of(env, for_sb3=moves_channels(model)) if is_live(env) else FrozenFactory(
+            env
+        ), None
     except CannotCopy as error:
         return None, str(error)
 
 
+def _members(env: Any) -> list[Any]:
+    """A VecEnv's environments, as far as they are in this process."""
+    from farm.envs.layers import vec_layers
+
+    *_, base = vec_layers(env)
+    return list(getattr(base, "envs", ())) if hasattr(base, "num_envs") else [env]
+
+
+def _draws(env: Any) -> bool:
+    """Whether playing it shows a window or records a video."""
+    from gymnasium.wrappers import RecordVideo
+
+    from farm.envs.layers import layers
+
+    is_shown = getattr(env, "render_mode", None) == "human"
+    return is_shown or any(isinstance(layer, RecordVideo) for layer in layers(env))
+
+
+def tell_monitor(env: Any, returns: Sequence[float], lengths: Sequence[int]) -> None:
+    """Adds the episodes to the history and the file of the caller's outermost Monitor, as SB3's would be."""
+    if not is_live(env):
+        return
+    from farm.envs.layers import MONITOR, VEC_MONITOR, is_a, layers, vec_layers
+
+    monitors = [layer for layer in vec_layers(env) if is_a(layer, VEC_MONITOR)][:1]
+    for member in [] if monitors else reversed(_members(env)):
+        monitors += [layer for layer in layers(member) if is_a(layer, MONITOR)][:1]
+    for monitor, total, length in zip(itertools.cycle(monitors), returns, lengths, strict=False):
+        seconds = time.time() - monitor.t_start
+        if is_a(monitor, MONITOR):
+            monitor.episode_returns.append(total)
+            monitor.episode_lengths.append(length)
+            monitor.episode_times.append(seconds)
+            monitor.total_steps += length
+        if monitor.results_writer:
+            monitor.results_writer.write_row({"r": round(total, 6), "l": length, "t": round(seconds, 6)})
+
+
 def require_sb3_can_stand_in(obstacle: str, env: Any, options: Mapping[str, Any]) -> None:
     """SB3 can play whatever a script written for it passes, but nothing that is farm's own."""
-    if not is_live(env) or hasattr(env, "num_slots") or options.keys() - set(FARM_OPTIONS):
+    if not (is_live(env) and hasattr(env, "unwrapped")) or options.keys() - set(FARM_OPTIONS):
         raise BadInput(obstacle)
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from gymnasium.utils import EzPickle
 
 from farm.envs.layers import (
+    MONITOR,
     SUBPROC_VEC_ENV,
     VEC_NORMALIZE,
     VEC_WRAPPER,
@@ -26,18 +27,21 @@ from farm.envs.layers import (
     is_a,
 )
 from farm.envs.mixture import Mixture
+from farm.envs.shared_settings import WithSettings, settings_of
 from farm.errors import BadInput
+from farm.inputs.user_code import pickled
 
 _LOG_WRITER = "stable_baselines3.common.monitor.ResultsWriter"
 _VIDEO_RECORDER = "stable_baselines3.common.vec_env.vec_video_recorder.VecVideoRecorder"
 _LIBRARIES = ("gymnasium.", "stable_baselines3.", "ale_py.")
 _SEEDED = ("_np_random", "_np_random_seed")
+_MONITOR_HISTORY = ("episode_returns", "episode_lengths", "episode_times")
 _OF_AN_EPISODE = (
     *("state", "steps_beyond_terminated", "last_u", "s", "lastaction"),
     *("_elapsed_steps", "_has_reset", "checked_reset", "checked_step", "_cached_spec"),
     *("_previous_data", "checked_data_reuse", "lives", "was_real_done", "_obs_buffer"),
     *("t_start", "rewards", "needs_reset", "total_steps"),
-    *("episode_returns", "episode_lengths", "episode_times"),
+    *_MONITOR_HISTORY,
 )
 """Attributes of Gymnasium's and SB3's own classes that tell only of episodes already played."""
 _SET_BY_TASKS = ("_", "site_", "cam_", "light_", "mat_", "tex_", "bvh_", "geom_rgba", "signature")
@@ -72,6 +76,17 @@ def name_of(env: Any) -> str:
 def pickle_env(env: Any) -> bytes:
     """Of any kind of environment. A VecNormalize in it stops learning, and a Monitor writes no file."""
     return _dump(env, _EnvPickler)
+
+
+class FrozenFactory:
+    """A function that makes an environment, with what it refers to as that is now."""
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self.__name__ = getattr(make, "__name__", "environment")
+        self._pickled = pickled(make, "The environment's factory")
+
+    def __call__(self, **arguments: Any) -> Any:
+        return pickle.loads(self._pickled)(**arguments)
 
 
 def copy_statistics(normalizer: Any) -> Any:
@@ -111,10 +126,11 @@ def load_mixture(members: Sequence[bytes], first_seed: int) -> Mixture:
     return Mixture([pickle.loads(each) for each in members], first_seed)
 
 
-def _dump(env: Any, pickler: type[cloudpickle.Pickler]) -> bytes:
+def _dump(env: Any, pickler: "type[_EnvPickler]") -> bytes:
     file = io.BytesIO()
+    writer = pickler(file)
     try:
-        pickler(file).dump(env)
+        writer.dump(env)
     except CannotCopy:
         raise
     except Exception as error:
@@ -122,13 +138,25 @@ def _dump(env: Any, pickler: type[cloudpickle.Pickler]) -> bytes:
             f"The environment cannot be pickled ({type(error).__name__}: {error}). Give a function that "
             "makes it from nothing, so that each worker builds its own."
         ) from error
+    if settings := settings_of(writer.classes):
+        return pickle.dumps(WithSettings(settings, file.getvalue()))
     return file.getvalue()
 
 
 class _EnvPickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, type):
+            self.classes.append(thing)
         if is_a(thing, _LOG_WRITER):
             return type(None), ()
+        if is_a(thing, MONITOR):
+            # Without its history, so that the copy is the same from one evaluation to the next.
+            history: dict[str, Any] = {name: [] for name in _MONITOR_HISTORY}
+            return _blank, (type(thing),), vars(thing) | history | {"total_steps": 0}
         if is_a(thing, _VIDEO_RECORDER):
             raise CannotCopy(
                 "Workers cannot share a VecVideoRecorder. Leave it out, keep the run with out=DIR, "

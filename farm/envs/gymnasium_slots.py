@@ -12,6 +12,7 @@ import numpy as np
 from farm.envs.factory import make_env
 from farm.envs.instance import Instance
 from farm.envs.instance_budget import InstanceBudget
+from farm.envs.layers import is_array_env
 from farm.envs.slots import NO_MASKS, Slots, flat_mask
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
@@ -216,10 +217,6 @@ class RenderingSlots(GymnasiumSlots):
             # For a factory that takes no arguments. Most environments look at this only when they draw.
             instance.env.unwrapped.render_mode = self._mode
         return instance
-
-
-def is_array_env(env: Any) -> bool:
-    return hasattr(env, "num_slots")
 
 
 def open_slots(

@@ -9,7 +9,7 @@ from farm.envs.conditions import arguments_at, draws_arguments
 from farm.envs.factory import make_env
 from farm.envs.layers import MONITOR, is_a, layers
 from farm.envs.mixture import Mixture, members_of
-from farm.envs.old_gym import OldGymEnv, is_start
+from farm.envs.old_gym import OldGymEnv, as_five, is_start
 from farm.envs.scoring import Score, ends_on_each_life
 from farm.envs.spec import EnvSpec
 from farm.process.cleanup import close_at_exit
@@ -42,6 +42,7 @@ class Instance:
         self._is_mixture = isinstance(self.env, Mixture)
         pairs = zip(members_of(self.env), scored if self._is_mixture else [scored], strict=True)
         self._scores = [None if layer is None else Score(member, layer) for member, layer in pairs]
+        self._has_stepped = False
         self._use(0)
         for member in members_of(self.env):
             for layer in layers(member):
@@ -49,9 +50,10 @@ class Instance:
                     layer.allow_early_resets = True  # A step limit may cut an episode short.
 
     def _use(self, member: int) -> None:
+        self._member = member
         self.score = self._scores[member]
         self._masks = _mask_source(self.env)
-        self._untimed = self.env.step
+        self._untimed = self.env.step if self._has_stepped else self._first_step
         # As in SB3, an end that the Monitor within has not seen is no end.
         if self.score and (ends_on_each_life(self.env) or is_a(self.score.layer, MONITOR)):
             self._untimed = self._step_over_lives
@@ -91,6 +93,15 @@ class Instance:
         is_stock = all(type(layer).__module__.startswith(_STOCK) for layer in layers(self.env))
         return close if is_stock else close_at_exit(close)
 
+    def _first_step(self, action: Any) -> Step:
+        """Only a step shows whether it gives old Gym's four values."""
+        outcome = self.env.step(action)
+        if len(outcome) == 4:
+            self.env = OldGymEnv(self.env)
+        self._has_stepped = True
+        self._use(self._member)
+        return as_five(outcome)
+
     def _step_over_lives(self, action: Any) -> Step:
         assert self.score
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -98,6 +109,8 @@ class Instance:
             self.lives_lost += 1
             observation = self.score.next_life()
             terminated, truncated = self.score.terminated, self.score.truncated
+        elif terminated or truncated:
+            self.score.take_report(info)
         return observation, reward, terminated, truncated, info
 
     def _step_in_time(self, action: Any) -> Step:

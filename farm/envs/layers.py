@@ -1,5 +1,6 @@
 """What a stack of wrappers is made of, judged by type and without importing SB3."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,6 +53,19 @@ def is_a(thing: object, *names: str) -> bool:
     return any(full_name(kind) in names for kind in type(thing).__mro__)
 
 
+def is_array_env(env: Any) -> bool:
+    """Whether it is an `ArrayEnv`. A Gymnasium environment may have `num_slots` for reasons of its own."""
+    if not (hasattr(env, "num_slots") and hasattr(env, "step")):
+        return False
+    try:
+        inspect.signature(env.step).bind("action")
+    except TypeError:
+        return True
+    except ValueError:  # A compiled extension may not say.
+        pass
+    return not isinstance(env, gym.Env)
+
+
 def is_monitored(env: Any) -> bool:
     """Whether an environment or a VecEnv has a Monitor or a VecMonitor."""
     if not is_a(env, VEC_ENV):
@@ -68,7 +82,7 @@ def passes_rewards_on(wrapper: Any) -> bool:
 
 def time_limit_of(stack: Sequence[Any]) -> int | None:
     """Of the `layers` of an environment."""
-    if hasattr(stack[0], "num_slots"):
+    if is_array_env(stack[0]):
         limits = [getattr(stack[0], "max_episode_steps", None)]
     else:
         limits = [layer._max_episode_steps for layer in stack if isinstance(layer, gym.wrappers.TimeLimit)]

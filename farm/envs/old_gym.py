@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from farm.envs.layers import layers
+from farm.envs.layers import is_array_env, layers
 
 
 def is_from_old_gym(kind: Any) -> bool:
@@ -20,7 +20,7 @@ def is_from_old_gym(kind: Any) -> bool:
 
 def modernized(env: Any) -> Any:
     """With Gymnasium's interface. Anything that already has it is returned as it is."""
-    is_single = not any(hasattr(env, name) for name in ("num_slots", "num_envs", "possible_agents"))
+    is_single = not (is_array_env(env) or hasattr(env, "num_envs") or hasattr(env, "possible_agents"))
     if not (is_single and all(hasattr(env, name) for name in ("reset", "observation_space", "action_space"))):
         return env
     *wrappers, bare = layers(env)
@@ -80,12 +80,7 @@ class OldGymEnv(gym.Env):
         return start if is_start(start) else (start, {})
 
     def step(self, action: Any) -> Any:
-        outcome = self.old.step(action)
-        if len(outcome) != 4:
-            return outcome
-        observation, reward, done, info = outcome
-        truncated = bool(done and info and info.get("TimeLimit.truncated"))
-        return observation, reward, bool(done) and not truncated, truncated, info or {}
+        return as_five(self.old.step(action))
 
     def render(self) -> Any:
         if "mode" in inspect.signature(self.old.render).parameters:
@@ -101,6 +96,15 @@ class OldGymEnv(gym.Env):
             self.old.seed(seed)
         elif isinstance(getattr(self._bare, "np_random", None), np.random.Generator):
             self._bare.np_random = np.random.default_rng(seed)
+
+
+def as_five(outcome: Any) -> Any:
+    """What a step gave, with `done` told apart into terminated and truncated."""
+    if len(outcome) != 4:
+        return outcome
+    observation, reward, done, info = outcome
+    truncated = bool(done and info and info.get("TimeLimit.truncated"))
+    return observation, reward, bool(done) and not truncated, truncated, info or {}
 
 
 def is_start(returned: Any) -> bool:

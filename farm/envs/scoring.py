@@ -1,5 +1,6 @@
 """Where in a stack of wrappers an episode's return is taken, and the tally that is kept there."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ def scored_layer(env: Any, base: Any, *, monitored: bool) -> Any:
         if monitored or any(ends_each_life(layer) or is_a(layer, _ATARI_CLIP) for layer in added):
             place = max(place, len(added))
         scored = stack[place]
+    if is_a(scored, MONITOR) and type(scored).step.__module__ != MONITOR.rpartition(".")[0]:
+        return scored  # A subclass may report something else than its steps add up to.
     return None if all(map(passes_rewards_on, stack[: _place(scored, stack)])) else scored
 
 
@@ -99,6 +102,15 @@ class Score:
         finally:
             self._is_between_lives = False
 
+    def take_report(self, info: dict[str, Any]) -> None:
+        """At an episode's end. SB3 believes `info["episode"]`, which the user's code may have rewritten."""
+        report = info.get("episode")
+        if self._is_one_game or not (self.over and isinstance(report, dict) and {"r", "l"} <= report.keys()):
+            return
+        if not math.isclose(report["r"], self.total, rel_tol=1e-6, abs_tol=1e-6):  # A Monitor rounds it.
+            self.total = float(report["r"])
+        self.length = int(report["l"])
+
     @property
     def over(self) -> bool:
         return self.terminated or self.truncated
@@ -131,7 +143,7 @@ class Score:
             self._clear()
         if not self.over:
             reward = outcome[1]
-            self.total += reward if type(reward) is float else float(np.sum(reward, dtype=np.float64))
+            self.total += reward if type(reward) is float else float(np.asarray(reward, np.float64).sum())
             self.length += 1
             if self._is_playing:
                 self.terminated = bool(outcome[2])

@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy as sb3_evaluate_policy
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.monitor import Monitor, load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 import farm
@@ -91,6 +91,12 @@ def test_a_callback_for_each_step_is_served_by_sb3_itself(model):
         )
     assert got == sb3_evaluate_policy(model, Monitor(FarmSeeds(Toy())), 3)
     assert sum(seen) == 3
+
+
+def test_the_caller_s_monitor_logs_the_episodes(evaluate_policy, tmp_path):
+    env = Monitor(gym.make("CartPole-v1"), str(tmp_path))
+    returns, _ = evaluate_policy("random", env, 3, False, return_episode_rewards=True)
+    assert env.get_episode_rewards() == load_results(tmp_path)["r"].tolist() == returns
 
 
 def test_warn_silences_what_it_does_in_sb3_and_no_wrong_number(evaluate_policy, model):

@@ -16,11 +16,13 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import farm
+from farm.api.live_envs import copier
 from farm.envs.instance import Instance
 from farm.envs.spec import EnvSpec
 from farm.inputs.wrappers import WrapperSpec
 from tests.envs.differential import parts
 from tests.in_process import play
+from tests.policies.folders import write_settings
 from tests.policies.kinds import KINDS, Kind, build, plain_episode
 from tests.policies.toys import Toy
 from tests.sample_envs import Lives, Zero
@@ -65,6 +67,18 @@ class OwnMonitor(Monitor):
     pass
 
 
+class NetMonitor(Monitor):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        if "episode" in info:
+            info["episode"]["r"] -= 8
+        return *outcome, info
+
+
+class SlotMachines(Paid):
+    num_slots = 3
+
+
 def clipped(env):
     return gym.wrappers.ClipReward(env, -2, 2)
 
@@ -75,7 +89,9 @@ def clipped(env):
         (lambda: Monitor(parts.Scale(clipped(Paid()))), 2),
         (lambda: parts.Scale(OwnMonitor(Paid())), 50),
         (lambda: parts.Scale(Monitor(parts.Scale(Monitor(Paid())))), 5),
+        (lambda: NetMonitor(Paid()), 42),
         (lambda: parts.Monitor(Paid()), 60),
+        (SlotMachines, 50),
         (lambda: parts.ClipReward(Paid(pay=lambda _: 20)), 90),
         (lambda: parts.WarmUp(Monitor(Paid(), allow_early_resets=False)), 50),
         (lambda: Monitor(parts.WarmUp(Paid())), 45),
@@ -181,6 +197,36 @@ def test_environments_that_differ_only_in_what_they_have_played_are_one():
     assert play("random", venv).spec.backends[-1] == "gymnasium"
 
 
+RULES = {"bonus": 0}
+
+
+class Staged(Paid):
+    stage = 1
+
+    def step(self, action):
+        return np.zeros(1, np.float32), type(self).stage + RULES["bonus"], True, False, {}
+
+
+def test_a_copy_keeps_settings_that_live_on_a_class_or_a_module(monkeypatch):
+    with monkeypatch.context() as changed:
+        changed.setattr(Staged, "stage", 7)
+        changed.setitem(RULES, "bonus", 100)
+        make = copier(Staged())
+    monkeypatch.setattr(Staged, "stage", 1)
+    monkeypatch.setitem(RULES, "bonus", 0)
+    assert make().step(0)[1] == 107
+
+
+def test_a_zoo_s_vec_monitor_sees_what_its_wrappers_do(tmp_path):
+    wrappers = {
+        "env_wrapper": f"{PARTS}.Scale",
+        "vec_env_wrapper": "stable_baselines3.common.vec_env.VecMonitor",
+    }
+    write_settings(tmp_path / "MountainCar-v0", "MountainCar-v0", **wrappers)
+    build(KINDS["ppo"], gym.make("MountainCar-v0")).save(tmp_path / "MountainCar-v0.zip")
+    assert play(tmp_path, episodes=1).returns == pytest.approx([-20])
+
+
 def test_what_a_live_environment_carries_is_honoured_or_refused():
     pytest.importorskip("mujoco")
     from gymnasium.envs.mujoco.inverted_pendulum_v5 import InvertedPendulumEnv
@@ -256,7 +302,12 @@ class Late(Dated, gym.Env):
         return super().reset()
 
 
-@pytest.mark.parametrize("name", ["Dated", "DatedSubclass", "Late"])
+class HalfPorted(Late):
+    def reset(self, seed=None, options=None):
+        return super().reset(seed), {}
+
+
+@pytest.mark.parametrize("name", ["Dated", "DatedSubclass", "Late", "HalfPorted"])
 def test_old_gym_s_interface(name):
     played = play("random", f"{__name__}:{name}", 7)
     assert played.returns.tolist() == (3 * (played.seeds % 7)).tolist()

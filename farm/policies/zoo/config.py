@@ -235,7 +235,7 @@ def read_run(settings: Path) -> ZooRun:
         env_args=env_args(settings, config, args),
         imports=registering_modules(env_id or "", packages),
         wrappers=wrappers,
-        vec_wrappers=[each for each in vec_wrappers if each.reference.partition(":")[2] not in _ONLY_LOGS],
+        vec_wrappers=_without_logs(vec_wrappers, is_wrapped=bool(wrappers)),
         frame_stack=_frame_stack(config.get("frame_stack"), f"{config_file}: frame_stack"),
         deterministic=not is_sampled(env_id or "", wrappers),
     )
@@ -243,6 +243,18 @@ def read_run(settings: Path) -> ZooRun:
     seed = args.get("seed")
     known_seed = seed if type(seed) is int and seed >= 0 else None
     return ZooRun(settings, str(args.get("algo") or ""), training, normalizes, known_seed)
+
+
+def _without_logs(vec_wrappers: list[WrapperSpec], *, is_wrapped: bool) -> list[WrapperSpec]:
+    """A VecMonitor stays, with no file, if it lies outside something that may change rewards."""
+    kept: list[WrapperSpec] = []
+    for wrapper in vec_wrappers:
+        module, _, name = wrapper.reference.partition(":")
+        if not (module.startswith("stable_baselines3.") and name in _ONLY_LOGS):
+            kept.append(wrapper)
+        elif name == "VecMonitor" and (is_wrapped or kept):
+            kept.append(WrapperSpec(wrapper.reference))
+    return kept
 
 
 def _refuse_unhonoured(config: dict[str, Any], file: Path) -> None:
