@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Mapping
 from typing import IO, Any
 
-from farm.errors import BadInput, FarmError
+from farm.errors import BadInput, FarmError, machine_fault
 from farm.inputs.references import resolve_reference
 from farm.process.cleanup import CLOSE_SECONDS, RESPONSE_SECONDS, Janitor, run_then_exit
 from farm.process.python import HASH_SEED, ONE_THREAD, describe_exit, python_command, search_path
@@ -146,8 +146,9 @@ def _answer(function: str, arguments: tuple[Any, ...]) -> tuple[bool, Any]:
         return True, resolve_reference(function)(*arguments)
     except FarmError as error:
         return False, error
-    except Exception:
-        return False, RuntimeError(f"{function} failed in the helper process:\n{traceback.format_exc()}")
+    except Exception as error:
+        text = f"{function} failed in the helper process:\n{traceback.format_exc()}"
+        return False, machine_fault(error) or RuntimeError(text)
 
 
 def _send(pipe: IO[bytes], message: object) -> None:

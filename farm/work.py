@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -79,6 +79,13 @@ class Task:
         contents = [{key: file.sha256 for key, file in files.items()} for files in (self.files, self.shipped)]
         described = msgspec.msgpack.encode([self.entry, self.payload, contents], order="sorted")
         return hashlib.sha256(described).hexdigest()
+
+
+class Placement(NamedTuple):
+    """Where a task is computed, `cpu` or `cuda`, and why."""
+
+    device: str
+    reason: str
 
 
 def read_payload(payload: bytes, kind: type[T]) -> T:

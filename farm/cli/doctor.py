@@ -1,5 +1,8 @@
 """`farm doctor`: check the hosts ahead of a run."""
 
+import dataclasses
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import click
@@ -27,22 +30,30 @@ def command(policies: tuple[str, ...], wait: float, **flags: Any) -> int:
     """Check the hosts ahead of a run.
 
     Each must join, have the packages and devices, and get the same results on a few episodes of POLICY, or
-    of the bundled policy if none is given. Nothing is saved.
+    of the bundled policy if none is given. With --device cuda it tries a CNN, an LSTM and a large dense
+    network on the GPUs instead. Nothing is saved.
 
     \b
     Examples:
       farm doctor --host gpu1 --host gpu2
+      farm doctor --device cuda
       farm doctor model.zip --env LunarLander-v3 --host gpu1
     """
     if not wait > 0:
         raise BadInput(f"--wait must be more than 0 seconds, not {wait:g}.")
+    is_bundled = not (policies or flags["env"])
     if not policies:
         policies = ("random",) if flags["env"] else (str(demo.POLICY),)
         flags["env"] = flags["env"] or demo.ENV
     settings = read_settings(flags)
-    with open_session(flags, EPISODE_MODULES) as session:
+    with open_session(flags, EPISODE_MODULES) as session, tempfile.TemporaryDirectory() as folder:
         from farm.jobs.doctor import Checkup
         from farm.jobs.evaluate import Evaluation
 
+        if is_bundled and session.options.wants_gpu:
+            from farm.jobs.gpu_trial import ENV
+
+            policies = session.helper.call("farm.jobs.gpu_trial:save_policies", Path(folder))
+            settings = dataclasses.replace(settings, env=ENV)
         checkup = Checkup(session, Evaluation.of(policies, settings, session), wait)
     return show(checkup, flags["as_json"])

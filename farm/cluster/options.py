@@ -11,7 +11,6 @@ from typing import Any
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
 from farm.inputs.numbers import whole_number
-from farm.process.resources import usable_cores
 
 DEFAULT_PORT = 5655
 MOST_WORKERS = 4096
@@ -137,14 +136,9 @@ class ClusterOptions:
     def wants_gpu(self) -> bool:
         return self.local.wants_gpu or any(host.share.wants_gpu for host in self.hosts)
 
-    def describe(self) -> str:
-        """For the plan, such as "8 local workers, gpu1 (16 workers) through SSH"."""
-        local, parts = self.local, []
-        if local.wants_gpu and local.workers is None:
-            parts.append(f"{counted(local.workers_per_gpu, 'worker')} for each GPU ({local.device})")
-        elif local.workers != 0:
-            on = f" on {local.device}" if local.wants_gpu else ""
-            parts.append(counted(local.workers or usable_cores(), "local worker") + on)
+    def describe_other_machines(self) -> list[str]:
+        """For the plan."""
+        parts = []
         if self.hosts:
             parts.append(", ".join(map(_describe_host, self.hosts)) + " through SSH")
         if self.launcher == "srun":
@@ -153,7 +147,7 @@ class ClusterOptions:
             parts.append(counted(self.jobs, f"{self.launcher.title()} job"))
         if self.listen:
             parts.append(f"any that join at {self.listen}")
-        return "; ".join(parts)
+        return parts
 
 
 FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)

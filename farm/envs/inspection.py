@@ -93,6 +93,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         has_masks=any(hasattr(layer, "action_masks") for layer in stack),
         versions={name: str(getattr(sys.modules[name], "__version__", "")) for name in modules},
         modules=modules,
+        uses_gpu=not stock and _may_use_gpu(),
         code=code,
         data={} if stock else recording.data(filter(None, [spec.local_factory])),
         learning_wrapper=next((type(layer).__name__ for layer in stack if _is_learning(layer)), ""),
@@ -165,6 +166,11 @@ def _is_learning(layer: Any) -> bool:
     if statistics is None:
         return False
     return bool(getattr(layer, "update_running_mean", True) or getattr(statistics, "count", 1) < 1)
+
+
+def _may_use_gpu() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized()) or any(map(sys.modules.get, ("jax", "cupy", "warp")))
 
 
 def _top_level(reference: str) -> str:

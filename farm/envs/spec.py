@@ -118,6 +118,8 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     """It has an `action_masks` method."""
     versions: dict[str, str]
     """Of the installed packages that it imports."""
+    uses_gpu: bool = False
+    """It has started CUDA, or has a library loaded that takes a GPU unasked."""
     modules: list[str] = []
     """What a host must be able to import."""
     code: dict[str, FileRef] = {}

@@ -5,16 +5,20 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from farm.cluster.events import CanaryDiffers, Finished, HostJoined, HostStatus, Notice
+import numpy as np
+
+from farm.cluster.events import Canary, CanaryDiffers, CanarySet, Finished, HostJoined, HostStatus, Notice
+from farm.cluster.head.canaries import digest_columns
 from farm.cluster.keys import default_key_file, fingerprint, read_key
 from farm.cluster.options import LOCAL, ClusterOptions
 from farm.errors import BadInput, FarmError
 from farm.jobs.episodes.job import task_name
 from farm.jobs.evaluate import Evaluation
+from farm.jobs.job import describe_placements
 from farm.jobs.session import Session
 from farm.report.document import Block, Code, Document, Facts, Section, Table, Text
 from farm.report.numbers import count
-from farm.work import Task
+from farm.work import Rows, Task
 
 _SETTLING_SECONDS = 0.3
 """Longer than the collector takes to refresh its list of hosts."""
@@ -26,16 +30,27 @@ _UNSETTLED = {
 
 
 class Checkup:
+    """Runs as it is made, and is then the result."""
+
     def __init__(self, session: Session, job: Evaluation, wait: float) -> None:
-        self._session, self._wait = session, wait
+        self._session = session
+        self._wait = wait
         self._checked = [f"{spec.name} on {spec.env.id}" for spec in job.specs]
+        self._placements = job.placements("cuda") if session.options.wants_gpu else []
+        self._rows: list[Rows] = []
         self._hosts: dict[str, HostStatus] = {}
         self._kinds: dict[str, dict[str, str]] = {}
         self._troubles: dict[str, list[str]] = {}
         self._problems: list[str] = []
+        self._canary: Canary | None = None
         self._key = self._check_key(session.options)
-        for index, spec in enumerate(job.specs):
-            self._try(spec.task(task_name(index), job.seed, spec.files(session.helper), job.shipped))
+        tasks = [
+            spec.task(task_name(index), job.seed, spec.files(session.helper), job.shipped)
+            for index, spec in enumerate(job.specs)
+        ]
+        session.helper.close()
+        for task in tasks:
+            self._try(task)
             if self._problems:
                 break
 
@@ -69,8 +84,9 @@ class Checkup:
             [name, "no" if name in troubled else "yes", host.workers, self._device(name)]
             for name, host in self._hosts.items()
         ]
+        devices = [("Device", describe_placements(self._placements))] if self._placements else []
         blocks: list[Block] = [
-            Facts([("Checked", ", ".join(self._checked)), ("Key", self._key)]),
+            Facts([("Checked", ", ".join(self._checked)), *devices, ("Key", self._key)]),
             Table("Hosts", ["host", "ready", "workers", "runs on"], rows),
             self._versions(),
             *(Text(f"{name}: {trouble}") for name in troubled for trouble in self._troubles[name]),
@@ -92,13 +108,12 @@ class Checkup:
         collector = self._session.collector
         collector.begin_run(check_every_host=True)
         collector.submit(dataclasses.replace(task, canary=task.canary or task.grain), 0, task.grain)
-        began = time.monotonic()
+        self._rows = []
+        self._canary = None
         try:
-            while (waited := time.monotonic() - began) < self._wait:
-                self._note(task, collector.poll(0.1))
-                if waited > _SETTLING_SECONDS and self._settled(collector.hosts()):
-                    break
-            self._note(task, collector.poll(0))
+            self._await_hosts(task)
+            if self._placements and task.uses_gpu and task.canary and not self._problems:
+                self._check_independence(task)
         except FarmError as error:
             self._problems.append(str(error))
         for host in collector.hosts():
@@ -106,6 +121,34 @@ class Checkup:
         if self._awaits_a_joiner(collector.hosts()):
             self._problems.append(f"No host joined within {self._wait:g} s. Start `farm worker` there first.")
         collector.end_run()
+
+    def _await_hosts(self, task: Task) -> None:
+        collector = self._session.collector
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < self._wait:
+            self._note(task, collector.poll(0.1))
+            if waited > _SETTLING_SECONDS and self._settled(collector.hosts()):
+                break
+        self._note(task, collector.poll(0))
+
+    def _check_independence(self, task: Task) -> None:
+        """Plays the canary's episodes again, each without the others beside it."""
+        if self._canary is None:
+            return
+        if not self._canary.digests:
+            self._problems.append("On the GPU, the same episodes gave other rows when played a second time.")
+            return
+        self._rows = []
+        for start in range(0, self._canary.units, task.grain):
+            self._session.collector.submit(task, start, start + task.grain)
+        self._await_hosts(task)
+        parts = sorted(self._rows, key=lambda rows: rows.start)
+        if len(parts) * task.grain < self._canary.units or self._problems:
+            return
+        returns = np.concatenate([rows.columns["return"] for rows in parts])
+        alone = digest_columns(Rows(0, len(returns), {"return": returns}))
+        if alone["return"] != self._canary.digests["return"]:
+            self._problems.append("On the GPU, an episode's return depends on which others are in its batch.")
 
     def _settled(self, hosts: Sequence[HostStatus]) -> bool:
         return not self._awaits_a_joiner(hosts) and not any(host.state in _UNSETTLED for host in hosts)
@@ -122,6 +165,10 @@ class Checkup:
                     self._troubles.setdefault(host, []).append(difference)
                 case Finished(_, rows) if rows.failures:
                     self._problems.append(f"The first episode failed:\n{next(iter(rows.failures.values()))}")
+                case Finished(_, rows):
+                    self._rows.append(rows)
+                case CanarySet(canary):
+                    self._canary = canary
                 case Notice(text, warning=False):
                     self._session.display.say(text)
 
@@ -129,7 +176,8 @@ class Checkup:
         self._hosts[host.name] = host
         troubles = self._troubles.setdefault(host.name, [])
         # A head node with no GPU, and so no workers, is doing as it was asked.
-        if host.name == LOCAL and host.state == "idle" and not host.workers:
+        has_no_gpu = self._session.options.local.wants_gpu and "gpu" not in self._kinds.get(host.name, {})
+        if host.name == LOCAL and host.state == "idle" and has_no_gpu:
             return
         found = [*host.troubles, *filter(None, [_UNSETTLED.get(host.state)])]
         troubles += [trouble for trouble in found if trouble not in troubles]

@@ -28,7 +28,6 @@ from farm.work import Columns, Rows, Task, slice_columns
 
 _COMMIT_SECONDS = 0.25
 _IDLE_COMMIT_SECONDS = 2.0
-_DEVICE_NOTE = "device"
 
 RowWatcher = Callable[[Task, Rows], None]
 
@@ -66,9 +65,13 @@ class Engine:
         self._earlier_kinds = dict(self._activity.host_kinds)
         self._committed = -_IDLE_COMMIT_SECONDS
         self._unsaved = False
-        device = device_used(run)
-        run.results.set_note(_DEVICE_NOTE, device.encode())
-        collector.begin_run(msgspec.convert(self._activity.canary, Canary | None), known_device=device)
+        self._activity.gpu_asked |= collector.options.wants_gpu
+        collector.begin_run(msgspec.convert(self._activity.canary, Canary | None), known_device=self.device)
+
+    @property
+    def device(self) -> str:
+        """As `device_used`, with the rows that have yet to be committed."""
+        return self._activity.device or ""
 
     def request(self, task: Task, start: int, stop: int, inputs: Columns | None = None) -> Request:
         """Have these units computed, unless they are stored.
@@ -169,7 +172,7 @@ class Engine:
         elif isinstance(event, HostJoined):
             self._register(event.name, event.kind)
         elif isinstance(event, DeviceUsed):
-            self.run.results.set_note(_DEVICE_NOTE, event.device.encode())
+            self._activity.device = event.device
         elif isinstance(event, CanarySet):
             self._adopt(event.canary)
         elif isinstance(event, CanaryDiffers):
@@ -214,11 +217,4 @@ class Engine:
 
 def device_used(run: RunFolder) -> str:
     """`cpu` or `cuda`: what computed the stored rows that could use a GPU. Empty if there are none."""
-    noted = run.results.note(_DEVICE_NOTE)
-    if noted is not None:
-        return noted.decode()
-    # The first release noted only what each host had.
-    kinds = Activity.load(run.results).host_kinds.values()
-    if not kinds:
-        return ""
-    return "cuda" if any("gpu" in kind for kind in kinds) else "cpu"
+    return Activity.load(run.results).device or ""

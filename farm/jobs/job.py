@@ -1,5 +1,6 @@
 """What every kind of job provides, and how a stored run finds its kind again."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from farm.helper import Helper
 from farm.inputs.references import resolve_reference
 from farm.report.document import Document, Reported
 from farm.store.folder import RunFolder
-from farm.work import Column, FileRef
+from farm.work import Column, FileRef, Placement
 
 if TYPE_CHECKING:
     import pandas
@@ -104,6 +105,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def plan(self) -> Plan:
         raise NotImplementedError
 
+    def placements(self, device: str) -> list[Placement]:
+        """Where each of its policies is computed, if `device` does what can use a GPU. Empty if unknown."""
+        return []
+
     def drive(self, engine: "Engine") -> None:
         """Ask the engine for the work. A resumed run calls this again, and stored units cost nothing."""
         raise NotImplementedError
@@ -155,3 +160,9 @@ class Replanned(Exception):
     def __init__(self, job: Job) -> None:
         super().__init__("it was planned anew")
         self.job = job
+
+
+def describe_placements(placements: Sequence[Placement]) -> str:
+    """For a plan or a result, such as "cuda: torch can use a GPU (3); cpu: ... (1)"."""
+    tally = Counter(f"{device}: {reason}" for device, reason in placements)
+    return "; ".join(text if len(tally) == 1 else f"{text} ({times})" for text, times in tally.items())

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 
 from farm.cluster.collector import Collector
-from farm.cluster.host.devices import first_gpu_environment
+from farm.cluster.host.devices import describe_workers, first_gpu_environment
 from farm.cluster.options import ClusterOptions
 from farm.errors import BadInput, FarmError
 from farm.helper import Helper
 from farm.inputs.versions import installed_versions
-from farm.jobs.engine import Engine
-from farm.jobs.job import Job, Replanned, Result
+from farm.jobs.engine import Engine, device_used
+from farm.jobs.job import Job, Replanned, Result, describe_placements
 from farm.report.progress import Display
 from farm.rollout.planner import Planner
 from farm.rollout.verifier import Verifier
@@ -24,10 +24,11 @@ from farm.store.folder import Manifest, RunFolder
 
 class Session:
     def __init__(self, options: ClusterOptions, display: Display, preload: Sequence[str] = ()) -> None:
+        gpu = first_gpu_environment(options.local)
         # A module may touch the GPU as it is imported, but what the helper computes stays on the CPU.
-        self.helper = Helper(first_gpu_environment(options.local) | {"FARM_DEVICE": "cpu"})
-        self.planner = Planner(self.helper)
-        self.verifier = Verifier(first_gpu_environment(options.local))
+        self.helper = Helper(gpu | {"FARM_DEVICE": "cpu"})
+        self.planner = Planner(self.helper, options.wants_gpu)
+        self.verifier = Verifier(gpu)
         self.display = display
         self.began = time.monotonic()
         """When the present request was made, which is where its clock starts."""
@@ -82,12 +83,21 @@ class Session:
                 run.save_manifest()
                 self.began = time.monotonic()
 
+    def _describe_farm(self, job: Job, run: RunFolder) -> list[tuple[str, str]]:
+        device = device_used(run) or ("cuda" if self.options.wants_gpu else "cpu")
+        placements = job.placements(device)
+        on_gpu = device == "cuda" and (not placements or any(each.device == "cuda" for each in placements))
+        facts = [("Workers", describe_workers(self.options, on_gpu))]
+        if placements and (on_gpu or self.options.wants_gpu):
+            facts.insert(0, ("Device", describe_placements(placements)))
+        return facts
+
     def _drive_once(self, job: Job, run: RunFolder) -> Result:
         self.folder = run.path
         # The helper may hold torch, or modules that the user edits before the next run.
         self.helper.close()
         plan = job.plan()
-        self.display.plan([*plan.facts, ("Workers", self.options.describe()), ("Run", str(run.path))])
+        self.display.plan([*plan.facts, *self._describe_farm(job, run), ("Run", str(run.path))])
         for warning in plan.warnings:
             self.display.warn(warning)
         engine = Engine(run, self.collector, self.helper, self.display, self.began, self.verifier)

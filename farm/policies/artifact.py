@@ -14,7 +14,7 @@ from farm.work import FileRef
 
 _CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
-Lowering = Literal["all", "dense", "none"]
+Lowering = Literal["auto", "all", "dense", "small", "none"]
 """Which networks run on farm's kernel: all that can, only plain dense ones, or none."""
 
 
@@ -135,6 +135,8 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     lower: Lowering = "dense"
     """As it was read. The first release lowered only dense networks."""
     why_not_lowered: str = ""
+    why_on_cpu: str = ""
+    """If its runtime could use a GPU, and must not."""
     warnings: list[str] = []
     modules: list[str] = []
     """Top-level modules, other than farm's own dependencies, that a worker imports to load the policy."""

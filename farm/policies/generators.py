@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from farm.policies.device import torch_generators
+
 _MOST_SEARCHED = 5000
 _LONGEST_SEARCHED = 64
 """A longer list or dict is data, such as a table of values."""
@@ -20,7 +22,7 @@ _LONGEST_SEARCHED = 64
 def borrowed_generators() -> Iterator[None]:
     """The environment may draw from the global generators too, so they are put back."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    torch_states = [(generator, generator.get_state()) for generator in _torch_generators()]
+    torch_states = [(generator, generator.get_state()) for generator in torch_generators()]
     try:
         yield
     finally:
@@ -34,13 +36,13 @@ def seed_generators(seed: int) -> None:
     """Python's, NumPy's, and torch's if it is loaded."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    for generator in _torch_generators():
+    for generator in torch_generators():
         generator.manual_seed(seed)
 
 
 def next_draws(with_torch: bool = True) -> list[Any]:
     """A fingerprint of the global generators, by which to tell whether code has drawn from them."""
-    torch_states = map(state_of, _torch_generators()) if with_torch else ()
+    torch_states = map(state_of, torch_generators()) if with_torch else ()
     return [random.random(), np.random.random(), *torch_states]
 
 
@@ -91,13 +93,6 @@ def state_of(generator: Any) -> Any:
         return generator.getstate()
     state = generator.get_state()
     return repr(state) if isinstance(state, tuple) else state.numpy().tobytes()
-
-
-def _torch_generators() -> list[Any]:
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return []
-    return [torch.default_generator, *torch.cuda.default_generators]
 
 
 def _parts(thing: Any) -> list[Any]:

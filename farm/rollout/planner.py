@@ -30,8 +30,9 @@ _DECISIONS_PER_STEP = 100
 class Planner:
     """Matches policies, environments and back ends by what each declares. Every job that plays uses it."""
 
-    def __init__(self, helper: Helper) -> None:
+    def __init__(self, helper: Helper, wants_gpu: bool = False) -> None:
         self.helper = helper
+        self._wants_gpu = wants_gpu
         self.infos = EnvInfoCache(helper)
         self._checked: dict[bytes, Checked] = {}
 
@@ -44,6 +45,8 @@ class Planner:
             raise BadInput(
                 "No policy was given. Name a policy's file, a folder of them, `random` or module:name."
             )
+        if settings.lower == "auto":
+            settings = dataclasses.replace(settings, lower="small" if self._wants_gpu else "all")
         self._checked = {}
         found = list(locate_policies(policies, settings.checkpoints, settings.normalize, settings.loader))
         trained = [each.training for each in found if each.training]
@@ -124,6 +127,8 @@ class Planner:
         )
         if policy.format:
             spec = FORMATS[policy.format].adapt(spec, settings, self.helper)
+        if self._wants_gpu and (why := spec.runtime.why_not_on_gpu(self.helper)):
+            spec = replace(spec, policy=replace(spec.policy, why_on_cpu=why))
         if spec.in_order:
             spec = with_one_slot(spec)
         if info.flaw:

@@ -17,6 +17,7 @@ from farm.errors import BadInput
 from farm.inputs.references import import_module, resolve_reference
 from farm.kernels.network import Network
 from farm.policies.actor import Actor, GroupActor
+from farm.policies.device import digest_of_outputs
 from farm.policies.runtimes import NetworkRuntime, build_actor
 from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import EpisodeLoop
@@ -25,7 +26,7 @@ from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import open_pipeline, scalings_in
 from farm.rollout.vector_actor import VectorActor
 from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
-from farm.work import Batch, Rows, Runner, read_payload
+from farm.work import RAW_OUTPUTS, Batch, Rows, Runner, read_payload
 
 _TRIAL_EPISODES = 16
 Warm = TypeVar("Warm")
@@ -35,7 +36,8 @@ _warm_slots: dict[bytes, tuple[str, Any]] = {}
 
 def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
     spec, run_seed = read_payload(payload, tuple[RolloutSpec, int])
-    return open_runner(spec, run_seed, files)
+    runner = open_runner(spec, run_seed, files)
+    return DeviceRunner(runner) if spec.uses_gpu else runner
 
 
 def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> Runner:
@@ -64,6 +66,24 @@ def computed_by(backend: str, player: object) -> str:
 
 def backend_of(way: str) -> str:
     return way.partition("/")[0]
+
+
+class DeviceRunner:
+    """Adds what the collector needs to tell whether a CPU and a GPU compute the same bits."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        if hasattr(runner, "close"):
+            self.close = runner.close
+
+    def run(self, batch: Batch) -> Rows:
+        if not batch.compares_devices:
+            return self._runner.run(batch)
+        with digest_of_outputs() as digest:
+            rows = self._runner.run(batch)
+        if digest and rows.columns:
+            rows.columns[RAW_OUTPUTS] = digest * (batch.stop - batch.start)
+        return rows
 
 
 class FusedRunner:

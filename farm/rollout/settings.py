@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
-LOWERINGS = ("all", "dense", "none")
+LOWERINGS = ("auto", "all", "dense", "small", "none")
 ENGINES = ("auto", "compiled", "gymnasium", "envpool")
 """`auto`, and the back ends that can be asked for by name."""
 OWN_SCORES = ("return", "length")
@@ -108,7 +108,10 @@ class Settings:
         None, "text", "Which of a network's outputs gives the action.", metavar="NAME"
     )
     lower: "Lowering" = _episodes(
-        "all", "text", "Which networks run on farm's kernel. [default: all]", words=LOWERINGS
+        "auto",
+        "text",
+        "Which networks run on farm's kernel. [default: all; with --device cuda, small]",
+        words=LOWERINGS,
     )
     metrics: Sequence[str] = _episodes(
         (),

@@ -12,11 +12,11 @@ from farm.envs.spec import EnvInfo, EnvSpec
 from farm.helper import Helper
 from farm.inputs.recording import shippable
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.runtimes import RUNTIMES, NetworkRuntime, Runtime, policy_packages
+from farm.policies.runtimes import RUNTIMES, NetworkRuntime, Runtime, policy_packages, uses_gpu
 from farm.policies.sources import policy_files
 from farm.process.watchdog import HANG_SECONDS
 from farm.store.folder import RunFolder
-from farm.work import FileRef, Task
+from farm.work import FileRef, Placement, Task
 
 EPISODES_PER_SLOT = 4
 """A group has this many episodes for each of its policy's slots."""
@@ -110,6 +110,23 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         return isinstance(self.runtime, NetworkRuntime) and not self.in_order and backend.fuses(self)
 
     @property
+    def uses_gpu(self) -> bool:
+        """Whether a worker's GPU, if it has one, takes part in the rows."""
+        return uses_gpu(self.policy) or self.info.uses_gpu or any(seat.spec.uses_gpu for seat in self.seats)
+
+    def placement(self, device: str) -> Placement:
+        """Where it is computed in a run whose GPU work is done on `device`."""
+        if not self.uses_gpu:
+            return Placement(
+                "cpu", self.policy.why_on_cpu or "a lowered or random policy gains nothing from a GPU"
+            )
+        if device != "cuda":
+            return Placement("cpu", "the run's first rows were computed there")
+        if uses_gpu(self.policy):
+            return Placement("cuda", f"{self.runtime.title} can use a GPU")
+        return Placement("cuda", "the environment or another seat uses a GPU")
+
+    @property
     def mode(self) -> str:
         return self.runtime.own_mode or ("deterministic" if self.deterministic else "sampled")
 
@@ -180,6 +197,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
             files=files,
             shipped={**self.code, **shippable(self.info.data), **shipped},
             packages=self._packages(),
+            uses_gpu=self.uses_gpu,
             grain=self.group,
             least_batch=least,
             most_batch=most_fused if fused else _MOST_IN_BATCH,

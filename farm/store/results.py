@@ -180,6 +180,9 @@ class Activity(msgspec.Struct, kw_only=True):
     hosts: list[dict[str, Any]] = []
     """The state, rate and troubles of each host, when last seen."""
     canary: dict[str, Any] | None = None
+    gpu_asked: bool = False
+    device: str | None = None
+    """`cpu` or `cuda`: what computed the rows that could use a GPU. Empty if there are none."""
     verified: dict[str, int] = {}
     """For each task, how many rows came out the same when played again."""
     cautions: list[str] = []
@@ -192,6 +195,10 @@ class Activity(msgspec.Struct, kw_only=True):
         stored = results.note(ACTIVITY)
         activity = msgspec.json.decode(stored, type=cls) if stored else cls()
         activity.ways = results.units_by_way()
+        if activity.device is None:
+            # The first release noted only what each host had.
+            kinds = {"cuda" if "gpu" in kind else "cpu" for kind in activity.host_kinds.values()}
+            activity.device = max(kinds, default="")
         return activity
 
     def save(self, results: Results) -> None:

@@ -1,5 +1,6 @@
 """Which workers get a task on hosts with GPUs. nvidia-smi is a stand-in, so no CUDA runs here."""
 
+import json
 import os
 from collections import Counter
 
@@ -12,6 +13,7 @@ from farm.cluster.options import Share
 from farm.errors import RunStopped
 from tests.cluster.simulators import task
 from tests.cluster.watching import Watch
+from tests.commands import export, farm
 
 MIG = """\
 GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa)
@@ -136,3 +138,43 @@ def test_a_lost_gpu_is_left_out_and_no_unit_is_blamed(gpus, start_farm, monkeypa
     watch.submit(faulty, 0, 100).until_notice("is left out, since 4 in a row met a fault").finish()
     assert "unspecified launch failure" in watch.notices()
     assert not watch.failures
+
+
+AGENT = """
+import os, sys
+import numpy as np
+
+if os.path.exists("touches_the_gpu") and "farm.helper" in str(sys.orig_argv):
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
+
+class Agent:
+    def __init__(self, num_envs, num_actions):
+        self.actions = np.full((num_envs, 1), 2e-7 * (os.environ["FARM_DEVICE"] == "cuda"))
+
+    def batched_step(self, observations, rewards, dones, infos):
+        return self.actions
+"""
+
+
+def test_the_plan_and_the_result_say_where_each_policy_ran(gpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", gpus(1))
+    (tmp_path / "touches_the_gpu").touch()
+    (tmp_path / "agent.py").write_text(AGENT)
+    flags = ["--env", "Pendulum-v1", "--max-steps", 5, "--num-envs", 2, "--episodes", 400, "--device", "cuda"]
+    done = farm(
+        "eval", "agent:Agent", "random", *flags, "--workers", 2, "--out", "mixed", "--json", cwd=tmp_path
+    )
+    assert "cuda: Python agent can use a GPU (1); cpu: a lowered or random policy" in done.stderr
+    assert "1 local worker on cuda; 1 local worker on the CPU, left out unless" in done.stderr
+    report = json.loads(done.stdout)
+    assert [result["device"] for result in report["results"]] == ["cuda", "cpu"]
+    assert report["verified"]
+    assert all("random actions" in warning for warning in report["warnings"])
+
+    said = farm("eval", "random", *flags, "--out", "lowered", cwd=tmp_path).stderr
+    assert "on cuda" not in said
+    (tmp_path / "touches_the_gpu").unlink()
+    saved = export(tmp_path / "mixed")
+    assert "resume with --device cuda" in farm("resume", "mixed", "--add", 8, cwd=tmp_path, status=1).stderr
+    assert export(tmp_path / "mixed") == saved
+    assert "matches" in farm("replay", "mixed", 3, "--policy", "agent:Agent", cwd=tmp_path).stdout

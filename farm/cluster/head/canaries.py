@@ -78,7 +78,7 @@ class Canaries:
         check = self._checks.get(session)
         if check is None or order not in check.devices:
             return
-        check.digests[order] = _digest(rows)
+        check.digests[order] = digest_columns(rows)
         if check.sets_reference and len(check.digests) == len(check.devices):
             once, again = (check.digests[order] for order in list(check.devices)[:2])
             digests = once if once == again else {}
@@ -125,7 +125,7 @@ class DeviceChecks:
 
     def take(self, order: Order, rows: Rows | None) -> None:
         """`rows` is None if the batch raised an error."""
-        self._digests[order] = _digest(rows) if rows else {}
+        self._digests[order] = digest_columns(rows) if rows else {}
         self._scheduler.withdraw(order)
 
     def advance(self, hosts: list[HostSession]) -> list[tuple[HostSession, bool]]:
@@ -185,7 +185,7 @@ def _canary_units(task: Task) -> int:
     return -(-task.canary // task.grain) * task.grain
 
 
-def _digest(rows: Rows) -> dict[str, str]:
+def digest_columns(rows: Rows) -> dict[str, str]:
     """Reasons for failures are left out, since they hold paths that differ between hosts."""
     parts = {name: Rows(rows.start, rows.stop, {name: column}) for name, column in rows.columns.items()}
     parts["failures"] = Rows(rows.start, rows.stop, {}, dict.fromkeys(sorted(rows.failures), ""))

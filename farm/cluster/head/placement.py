@@ -154,7 +154,8 @@ class Placement:
         if any(map(self._is_broken, everyone)):
             verdict = (
                 f"No worker is left, since the machine failed each {MOST_FAULTS} times in a row. Nothing was "
-                "stored as failed. If memory ran out, use fewer workers or ask for more of it."
+                "stored as failed. If memory ran out, use fewer workers or ask for more of it. A GPU that "
+                "is busy may be in exclusive mode, and so have room for one process."
             )
         elif needs.uses_gpu and self._known_device and everyone:
             verdict = (

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.cluster.messages import CPU, CUDA, SPARE
-from farm.cluster.options import Share, counted
+from farm.cluster.options import ClusterOptions, Share, counted
 from farm.inputs.versions import installed_versions
 from farm.process.resources import usable_cores
 
 _GPU_LINE = re.compile(r"GPU (\d+): (.*) \(UUID: (\S+)\)")
 _MIG_LINE = re.compile(r"\s+MIG (\S+) +Device +\d+: \(UUID: (\S+)\)")
 _NO_DEVICES_STATUS = 6
+_REPEATABLE = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "NVIDIA_TF32_OVERRIDE": "0"}
+"""CUDA's libraries read these as they load, whoever loads them."""
 
 
 class Gpu(NamedTuple):
@@ -47,8 +49,9 @@ class Allotment:
     def environments(self) -> list[dict[str, str]]:
         # nvidia-smi numbers GPUs by bus, and CUDA by speed. Numbers that we were given keep their meaning.
         order = {} if "CUDA_VISIBLE_DEVICES" in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        on_cpu = {"FARM_DEVICE": CPU, "CUDA_VISIBLE_DEVICES": ""}
         return [
-            {"FARM_DEVICE": CUDA if gpu else CPU, "CUDA_VISIBLE_DEVICES": gpu or "", **order}
+            {"FARM_DEVICE": CUDA, "CUDA_VISIBLE_DEVICES": gpu, **order, **_REPEATABLE} if gpu else on_cpu
             for gpu in (*self.gpus, *[None] * self.spares)
         ]
 
@@ -74,6 +77,22 @@ def allot(share: Share) -> Allotment:
     if share.workers is None:
         return Allotment(names, models, max(0, usable_cores() - len(dealt)), trouble)
     return Allotment(names + (None,) * (share.workers - len(dealt)), models, 0, trouble)
+
+
+def describe_workers(options: ClusterOptions, on_gpu: bool) -> str:
+    """For the plan, such as "8 local workers; gpu1 (16 workers) through SSH"."""
+    local = allot(options.local)
+    on_cpu = local.gpus.count(None)
+    parts = []
+    if on_gpu and local.models:
+        parts.append(f"{counted(len(local.models), 'local worker')} on {options.local.device}")
+    if on_gpu and on_cpu:
+        parts.append(
+            f"{counted(on_cpu, 'local worker')} on the CPU, left out unless a canary gives the same bits"
+        )
+    if local.devices and not on_gpu:
+        parts.append(counted(len(local.devices), "local worker"))
+    return "; ".join([*parts, *options.describe_other_machines()])
 
 
 def first_gpu_environment(share: Share) -> dict[str, str]:

@@ -16,7 +16,7 @@ from farm.report.numbers import compact
 from farm.seeds import check_seed
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
-from farm.work import Rows, Task
+from farm.work import Placement, Rows, Task
 
 MOST_ROLLS = 10**12
 MOST_EXPRESSIONS = 100
@@ -67,6 +67,9 @@ class Roll(Job, frozen=True, kw_only=True):
                 ("Rolls", f"{self.rolls:,}{each}, seed {self.seed}, about {compact(throws)} dice in all"),
             ]
         )
+
+    def placements(self, device: str) -> list[Placement]:
+        return [Placement("cpu", "dice gain nothing from a GPU")]
 
     def drive(self, engine: Engine) -> None:
         block_of = {}

@@ -14,12 +14,12 @@ from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, roots_of
-from farm.policies.runtimes import policy_packages
+from farm.policies.runtimes import policy_packages, uses_gpu
 from farm.policies.sources import policy_files
 from farm.report.numbers import count
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
-from farm.work import FileRef, Rows, Task
+from farm.work import FileRef, Placement, Rows, Task
 
 _LEAST_BATCH, _MOST_BATCH = 384, 8192
 _CANARY = 16
@@ -65,6 +65,11 @@ class Moderation(Job, frozen=True, kw_only=True):
             ("Threads", f"{self.units:,}, drawn with seed {self.seed}" if self.drawn else "all"),
         ]
         return Plan(facts, self.warnings)
+
+    def placements(self, device: str) -> list[Placement]:
+        if self.setup.policy and uses_gpu(self.setup.policy):
+            return []
+        return [Placement("cpu", "the rules and a lowered policy gain nothing from a GPU")]
 
     def drive(self, engine: Engine) -> None:
         def count_steps(task: Task, rows: Rows) -> None:
@@ -114,6 +119,7 @@ class Moderation(Job, frozen=True, kw_only=True):
             files=files,
             shipped=self.code | self.shipped,
             packages=tuple(sorted(policy_packages(policy))) if policy else (),
+            uses_gpu=bool(policy and uses_gpu(policy)),
             least_batch=_LEAST_BATCH,
             most_batch=_MOST_BATCH,
             canary=min(_CANARY, self.units),

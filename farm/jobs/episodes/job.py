@@ -33,7 +33,7 @@ from farm.seeds import MOST_EPISODES
 from farm.stats.precision import next_look
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
-from farm.work import FileRef, Rows, Task
+from farm.work import FileRef, Placement, Rows, Task
 
 _HOPELESS_FAILURES = 50
 _HOPELESS_UNSCORED = 200
@@ -143,6 +143,9 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
             index: spec.task(task_name(index), self.seed, spec.files(engine.helper), self.shipped)
             for index, spec in specs.items()
         }
+
+    def placements(self, device: str) -> list[Placement]:
+        return [spec.placement(device) for spec in self.specs]
 
     def drive(self, engine: Engine) -> None:
         verification = Verification(

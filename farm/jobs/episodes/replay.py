@@ -1,13 +1,17 @@
 """One episode again, in this process."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm.cluster.host.devices import first_gpu_environment
+from farm.cluster.options import Share
 from farm.envs.outcomes import STATUS_NAMES
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
+from farm.jobs.engine import device_used
 from farm.jobs.episodes.job import EpisodeJob
 from farm.jobs.job import load_job
 from farm.jobs.resuming import enter_run
@@ -49,6 +53,7 @@ class Replay:
     failure: str | None
     video: Path | None
     filmed: Row | None
+    lacks_gpu: bool = False
 
     @property
     def clean(self) -> bool:
@@ -75,7 +80,11 @@ class Replay:
         ]
         blocks: list[Block] = [Table("", ["", "return", "length", "status"], rows)]
         blocks += [Code(self.failure)] if self.failure else []
-        if not self.clean:
+        if not self.clean and self.lacks_gpu:
+            blocks.append(
+                Caution("The row was computed on a GPU, and this machine has none. The bits differ.")
+            )
+        elif not self.clean:
             blocks.append(
                 Caution(
                     "The environment is not reproducible, or this machine's processor or libraries differ "
@@ -116,7 +125,10 @@ def replay(
     rows = job.read(run, index, [range(episode, episode + 1)])
     spec = job.specs[index].located(run)
     require_unchanged(spec.inputs())
-    with Helper() as helper:
+    needs_gpu = spec.placement(device_used(run)).device == "cuda"
+    gpu = first_gpu_environment(Share(device="cuda")) if needs_gpu else {}
+    os.environ.update(gpu)
+    with Helper(gpu | {"FARM_DEVICE": "cpu"}) as helper:
         files = {key: Path(file.path) for key, file in spec.files(helper).items()}
     start = episode - episode % spec.group
     batch = Batch(start, start + spec.group)
@@ -128,7 +140,9 @@ def replay(
     again = open_runner(spec, job.seed, files).run(batch)
     stored, replayed = Row.of(rows.returns, rows.lengths, rows.status, 0), Row.within(again, episode)
     failure = again.failures.get(episode)
-    return Replay(spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed)
+    return Replay(
+        spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed, needs_gpu and not gpu
+    )
 
 
 def _only_place(job: EpisodeJob, policy: str | None, cell: int | None) -> int:

@@ -14,6 +14,7 @@ from farm.jobs.episodes.groups import Groups
 from farm.jobs.episodes.plan import places_by_environment, verified_fact
 from farm.jobs.episodes.result import EvaluationResult, PolicyResult
 from farm.jobs.episodes.score import Score
+from farm.jobs.job import describe_placements
 from farm.report.document import (
     Block,
     Caution,
@@ -121,6 +122,9 @@ def closing_section(result: EvaluationResult, facts: Sequence[tuple[str, str]] =
             ("Seats", listed(map(describe_seats, games))),
             ("Score", listed(map(describe_score, games))),
         ]
+    if result.gpu_asked or result.device == "cuda":
+        placements = [each.spec.placement(result.device) for each in result.results]
+        facts = [*facts, ("Device", describe_placements(placements))]
     return Section(
         "",
         [

@@ -268,6 +268,9 @@ class EvaluationResult(Scores, RunResult):
         self.verified = sum(activity.verified.values())
         self.compiled = describe_compilation(activity.ways)
         """How many stored rows came out the same when played again."""
+        self.device = activity.device or "cpu"
+        """What computed the policies that can use a GPU."""
+        self.gpu_asked = activity.gpu_asked
 
     @property
     def folder(self) -> Path:
@@ -336,7 +339,12 @@ class EvaluationResult(Scores, RunResult):
             for key, edges in self.bins.items()
             if key in result.slices
         }
-        return result.to_json() | {"bins": bins}
+        device, reason = result.spec.placement(self.device)
+        return result.to_json() | {
+            "bins": bins,
+            "device": device,
+            "device_reason": reason if self.gpu_asked else None,
+        }
 
 
 def training_facts(origin: Origin | None) -> dict[str, Any]:

@@ -38,7 +38,7 @@ from farm.report import numbers
 from farm.stats import pareto
 from farm.store.columns import Table
 from farm.store.folder import RunFolder
-from farm.work import Columns, FileRef, Rows, Task
+from farm.work import Columns, FileRef, Placement, Rows, Task
 
 MOST_GENERATIONS = 1_000_000
 CHILDREN, SURVIVORS = "children", "survivors"
@@ -68,6 +68,10 @@ class Evolution(Job, frozen=True, kw_only=True):
     def plan(self) -> Plan:
         facts = _describe_search(self.search, self.generations, self.held_out, self.start_from)
         return Plan(facts, self.warnings)
+
+    def placements(self, device: str) -> list[Placement]:
+        problem = self.search.problem
+        return [] if isinstance(problem, VectorProblem) else [problem.spec.placement(device)]
 
     def drive(self, engine: Engine) -> None:
         search = self.search
@@ -146,6 +150,7 @@ class Evolution(Job, frozen=True, kw_only=True):
                 name="",
                 entry="",
                 shipped=self.code | self.shipped,
+                uses_gpu=True,
                 canary=_CANARY_MEMBERS * problem.repeats,
                 stall_seconds=problem.timeout and problem.timeout + _ROOM_TO_START_SECONDS,
             )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from farm.errors import FarmError
+from farm.errors import FarmError, MachineFault
 from farm.inputs.digests import require_unchanged
 from farm.inputs.recording import shippable
 from farm.jobs.engine import Engine
@@ -58,12 +58,20 @@ class Verification:
             # No episode may come before those that are verified, nor an instance beside the worker's.
             engine.verifier.close()
             return
+        ships_code = engine.has_remote_hosts and bool(spec.policy.code)
+        # A GPU may have room for only the workers, as it has in exclusive mode.
+        shares_gpu = any(each.spec.uses_gpu for each in self._played) and bool(engine.verifier.environment)
+        if shares_gpu and not ships_code:
+            engine.verifier.close()
+            return
         patience = _PATIENCE_SECONDS + 4 * spec.info.build_seconds
         self._first = engine.verifier.replay_first(spec, seed, first.files(), patience)
-        if engine.has_remote_hosts and spec.policy.code:
+        if ships_code:
             # Only playing shows which files a policy that is code needs there.
             wait([self._first])
             self.note_inputs()
+        if shares_gpu:
+            engine.verifier.close()
 
     def shipped(self) -> dict[str, FileRef]:
         """The modules and data that episodes were seen to use."""
@@ -110,6 +118,12 @@ class Verification:
         stored = pick_rows(self._results, played.task, spec, spec.verify or _MOST_BY_DEFAULT)
         if not stored:
             return None
+        if spec.uses_gpu and (self._engine.device == "cuda") != bool(verifier.environment):
+            self._engine.say(
+                f"The rows of {spec.name} are not verified: they were computed on {self._engine.device}, "
+                "and this machine would compute other bits."
+            )
+            return None
         if spec.one_per_machine:
             self._engine.replace_workers()
         deadlines, timeout = [], None
@@ -119,7 +133,13 @@ class Verification:
                 stored
             )
             timeout = _PATIENCE_SECONDS + 4 * (run_seconds + spec.info.build_seconds)
-        replays = verifier.replay(spec, self._seed, played.files(), list(stored), deadlines, timeout)
+        arguments = (spec, self._seed, played.files(), list(stored), deadlines, timeout)
+        try:
+            replays = verifier.replay(*arguments)
+        except MachineFault:
+            verifier.close()
+            self._engine.replace_workers()
+            replays = verifier.replay(*arguments)
         self._record(replays.inputs)
         finding = None
         if differing := differences(stored, replays.rows):

@@ -28,6 +28,8 @@ from farm.spaces import Space
 MOST_TILE_CELLS = 2**20
 MOST_WEIGHTS = 2**27
 _NO_CELLS = np.zeros(0, np.int64)
+SMALL_WEIGHTS = 2**20
+"""The weights of a larger network do not stay in a core's cache."""
 
 
 def lower_graph(outputs: Tensor, observations: Space, head: Head, latent: Tensor | None = None) -> Network:
@@ -69,6 +71,12 @@ def require_allowed(lowering: str, network: Network | None = None, what: str = "
     """Raises `Unreadable` if `--lower` rules out any network, or this one."""
     if lowering == "none" or (lowering == "dense" and network and not network.is_dense):
         raise Unreadable(f"--lower {lowering} leaves {what} to its own runtime")
+    if lowering == "small" and network and not (network.is_dense and _weights(network) <= SMALL_WEIGHTS):
+        raise Unreadable("only small dense networks are, so that a GPU gets the others")
+
+
+def _weights(network: Network) -> int:
+    return sum(layer.weight.size for layer in network.layers)
 
 
 def _needed(graph: Graph, results: list[np.ndarray]) -> tuple[list[Node], list[tuple[Tensor, Tensor]]]:

@@ -5,13 +5,15 @@ slicing, transposing and joining are done to the numbers by NumPy, and leave not
 """
 
 import bisect
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from farm.errors import machine_fault
 from farm.kernels.network import Layer
 
 MOST_CELLS = 2**25
@@ -20,6 +22,16 @@ MOST_NODES = 5000
 
 class Unreadable(Exception):
     """Its text says what in the policy cannot be followed."""
+
+
+@contextlib.contextmanager
+def if_readable() -> Iterator[None]:
+    """Lets the next way be tried. Their bits differ, so a fault of the machine must not choose one."""
+    try:
+        yield
+    except Unreadable as error:
+        if fault := machine_fault(error):
+            raise fault from error
 
 
 @dataclass(eq=False)

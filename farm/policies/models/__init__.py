@@ -47,6 +47,10 @@ class Model:
         """The method that clears a state kept inside the model, if there is one, and any warnings."""
         return "", []
 
+    def keeps_state(self, feeds: Arrays) -> bool:
+        """Whether a step changes something inside the model."""
+        return False
+
     def draws(self, output: str, feeds: Arrays) -> bool:
         """Whether this output may depend on random numbers."""
         raise NotImplementedError

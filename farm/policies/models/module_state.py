@@ -57,6 +57,9 @@ class Attributes:
             for name in names
         }
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owners)
+
     def get(self, key: str) -> Any:
         """None if there is none yet."""
         return getattr(*self._owners[key]) if key in self._owners else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from farm.errors import BadInput, install_hint
-from farm.policies.device import onnx_providers
+from farm.policies.device import onnx_providers, require_providers
 from farm.policies.graph.tensors import Graph, Tensor
 from farm.policies.models import Arrays, Model, Port, Step
 from farm.spaces import Space
@@ -38,6 +38,7 @@ class OnnxModel(Model):
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._providers = onnx_providers()
         self._proto = _parse(path)
         try:
             onnx.load_external_data_for_model(self._proto, str(Path(path).parent))
@@ -87,11 +88,14 @@ class OnnxModel(Model):
         return self._open(proto)
 
     def _open(self, proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
-        providers = onnx_providers()
         try:
-            return onnxruntime.InferenceSession(proto.SerializeToString(), session_options(), providers)
+            session = onnxruntime.InferenceSession(
+                proto.SerializeToString(), session_options(), self._providers
+            )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise BadInput(f"onnxruntime cannot load {self._path}. {_cause(proto, error)}") from error
+        require_providers(session, self._providers)
+        return session
 
 
 def _parse(path: str) -> onnx.ModelProto:

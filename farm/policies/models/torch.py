@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import distributions, nn
+from torch.export.passes import move_to_device_pass
 
 from farm.policies import generators
 from farm.policies.device import worker_device
@@ -26,9 +27,9 @@ _CLEARS = re.compile(r"reset|clear|init|zero")
 
 
 def load_script(path: str) -> Any:
-    """TorchScript, on the CPU."""
+    """TorchScript, on the worker's device. Its constants cannot be moved later."""
     with Path(path).open("rb") as file:
-        return torch.jit.load(file, map_location="cpu")
+        return torch.jit.load(file, map_location=worker_device())
 
 
 def load_program(path: str) -> Any:
@@ -46,7 +47,7 @@ class TorchModel(Model):
     def __init__(self, module: Any) -> None:
         torch.set_num_threads(1)
         self._device = worker_device()
-        self._module = self._prepared(module).to(self._device)
+        self._module = _moved(self._prepared(module), self._device)
         self._has_generators = bool(generators.own_generators(self._module))
 
     def signatures(self, observations: Space) -> Iterator[list[Port]]:
@@ -97,6 +98,9 @@ class TorchModel(Model):
             "from the saved values, which are not zero."
         )
         return "", [warning] if dirty else []
+
+    def keeps_state(self, feeds: Arrays) -> bool:
+        return bool(Attributes(self._after_steps(feeds, "")).changed_from(Attributes(self._module)))
 
     def draws(self, output: str, feeds: Arrays) -> bool:
         return self._draws(feeds, with_torch=True)
@@ -217,6 +221,8 @@ class ExportedModel(TorchModel):
         yield ports
 
     def _prepared(self, module: Any) -> nn.Module:
+        if self._device.type != "cpu":
+            module = move_to_device_pass(module, self._device)
         unlifted: nn.Module = module.module()
         return unlifted
 
@@ -242,6 +248,18 @@ class _Carrying(nn.Module):
             return result
         *outputs, self.state = result
         return outputs
+
+
+def _moved(module: nn.Module, device: torch.device) -> nn.Module:
+    """`to` leaves behind a tensor that is a plain attribute, as a recurrent state often is."""
+    attributes = Attributes(module.to(device))
+    for key in attributes:
+        value = attributes.get(key)
+        held = leaves(value)
+        if any(isinstance(each, torch.Tensor) and each.device.type != device.type for each in held):
+            moved = [each.to(device) if isinstance(each, torch.Tensor) else each for each in held]
+            attributes.set(key, rebuilt(value, moved))
+    return module
 
 
 def _parameters(module: Any, required: bool) -> list[str]:

@@ -1,12 +1,15 @@
 """What computes actions in a worker. A new runtime is one module here, and one line in `RUNTIMES`."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from farm.helper import Helper
 from farm.kernels.network import Network
 from farm.policies.actor import Actor
 from farm.policies.artifact import PolicyArtifact
+from farm.policies.device import kept_on_cpu
 from farm.registry import Registry
 from farm.spaces import Space
 
@@ -23,9 +26,15 @@ class Runtime:
     own_mode: ClassVar[str] = ""
     """If `--deterministic` and `--stochastic` mean nothing to it, what to call its actions."""
     ignores_observations: ClassVar[bool] = False
+    uses_gpu: ClassVar[bool] = False
+    """Whether it computes on its worker's GPU, if there is one."""
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
         raise NotImplementedError
+
+    def why_not_on_gpu(self, helper: Helper) -> str:
+        """For one that `uses_gpu`: what keeps this installation from it, if anything."""
+        return ""
 
     def least_batch(self, observations: Space) -> int | None:
         """Below how many episodes a batch is wasteful, if the back end is not the one to say."""
@@ -53,7 +62,13 @@ RUNTIMES: Registry[Runtime] = Registry(
 
 
 def build_actor(policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
-    return RUNTIMES[policy.runtime].actor(policy, files, deterministic)
+    with kept_on_cpu() if policy.why_on_cpu else contextlib.nullcontext():
+        return RUNTIMES[policy.runtime].actor(policy, files, deterministic)
+
+
+def uses_gpu(policy: PolicyArtifact) -> bool:
+    """Whether it computes on its worker's GPU, if there is one."""
+    return RUNTIMES[policy.runtime].uses_gpu and not policy.why_on_cpu
 
 
 def policy_packages(policy: PolicyArtifact) -> set[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from farm.policies.actor import Actor
 from farm.policies.artifact import PolicyArtifact
+from farm.policies.device import prepare_for_own_code
 from farm.policies.objects import load_object
 from farm.policies.runtimes import Runtime
 from farm.seeds import SEED_COUNT, seed_global_generators
@@ -17,11 +18,14 @@ from farm.spaces import Observations, Space
 class AgentRuntime(Runtime):
     title = "Python agent"
     start_seconds = 10.0
+    uses_gpu = True
     own_mode = "agent's own"
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
         assert policy.actions
-        return AgentActor(load_object(policy, files), policy.group_slots, policy.actions)
+        agent_class = load_object(policy, files)
+        prepare_for_own_code()
+        return AgentActor(agent_class, policy.group_slots, policy.actions)
 
 
 class AgentActor:
@@ -55,6 +59,7 @@ class AgentActor:
             # Only a worker's first group makes environments, and their draws must not shift the agent's.
             seed_global_generators(int(seeds[0]) + SEED_COUNT)
             self._agent = self._agent_class(self._slots, _action_count(self._space))
+            prepare_for_own_code()
         if isinstance(observations, dict):
             listed = [{key: part[row] for key, part in observations.items()} for row in range(len(slots))]
         else:

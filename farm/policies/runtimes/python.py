@@ -16,6 +16,7 @@ from farm.errors import BadInput
 from farm.policies import generators
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
+from farm.policies.device import prepare_for_own_code
 from farm.policies.objects import episode_copy, explained, load_object
 from farm.policies.probes import PROBES, can_probe, each_part, probe_observations, rows_of
 from farm.policies.runtimes import Runtime
@@ -32,9 +33,12 @@ _Act = Callable[[Any, np.ndarray | None], Any]
 class PythonRuntime(Runtime):
     title = "Python"
     start_seconds = 10.0
+    uses_gpu = True
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
-        return PythonActor(load_object(policy, files), policy, deterministic)
+        thing = load_object(policy, files)
+        prepare_for_own_code()
+        return PythonActor(thing, policy, deterministic)
 
 
 class WrongAction(ValueError):

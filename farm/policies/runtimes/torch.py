@@ -13,6 +13,7 @@ class TorchRuntime(Runtime):
     title = "torch"
     packages = ("stable_baselines3",)
     start_seconds = 10.0
+    uses_gpu = True
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
         from farm.policies.sb3.actors import build_torch_actor

@@ -1,6 +1,5 @@
 """Chooses the quickest way to run a torch policy that keeps each episode independent of the others."""
 
-import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from farm.kernels.convolution import Convolution, PackedConvolutions
 from farm.kernels.network import Network
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.device import worker_device
+from farm.policies.device import GPU_SLOTS, is_on_gpu, worker_device
 from farm.policies.generators import borrowed_generators, seed_generators, step_seeds
-from farm.policies.graph.tensors import Unreadable
+from farm.policies.graph.tensors import Unreadable, if_readable
 from farm.policies.probes import each_part, probe_observations
 from farm.policies.runtimes.native import LoweredActor
 from farm.policies.sb3.chain import Chain, array_of, from_zero, has_hooks, read_chain
@@ -35,14 +34,16 @@ def build_torch_actor(spec: PolicyArtifact, file: Path, deterministic: bool) -> 
     torch.set_num_threads(1)
     model = load_model(file.read_bytes(), Path(spec.source.path if spec.source else spec.name))
     model.policy.to(worker_device())
-    with contextlib.suppress(Unreadable):
+    with if_readable():
         return ImageActor(model.policy, read_chain(model), deterministic, spec.uses_masks)
     has_convolutions = any(isinstance(module, nn.Conv2d | nn.Conv3d) for module in model.policy.modules())
     slots = CONVOLUTION_SLOTS if has_convolutions else SLOTS
-    with contextlib.suppress(Unreadable):
+    if is_on_gpu():
+        slots = GPU_SLOTS
+    with if_readable():
         return TorchActor(model.policy, read_chain(model), slots, deterministic, spec.uses_masks)
     if deterministic:
-        with contextlib.suppress(Unreadable):
+        with if_readable():
             return PaddedPredictActor(model.policy, slots, spec.uses_masks)
     return SeededPredictActor(model, deterministic, spec.uses_masks)
 
@@ -125,6 +126,8 @@ def _divide(chain: Chain) -> tuple[nn.Module, nn.Module, Chain]:
     """The extractor and the layers that stay in torch, and the chain that is left for the kernel."""
     extractor: Any = chain.extractor
     body = chain.body
+    if is_on_gpu():
+        return extractor, nn.Sequential(*body), replace(chain, body=[])
     if type(extractor) is NatureCNN and chain.lstm is None and not any(map(has_hooks, extractor.modules())):
         extractor, body = extractor.cnn, [*extractor.linear.children(), *body]
     kept = max((index + 1 for index, module in enumerate(body) if not can_lower(module)), default=0)

@@ -77,6 +77,7 @@ def lower(model: LoadedModel, lowering: Lowering = "all") -> Network:
         network = lower_graph(features, front.space, chain.head, inputs if chain.head.kind == "sde" else None)
         require_allowed(lowering, network, front.title)
         require_same_outputs(features, front.space, probes, outputs)
+    require_allowed(lowering, network)
     starts = slice(None, None, STEPS if chain.lstm else 1)
     check_outputs(model.policy, chain, rows_of(probes, starts), outputs[starts], latent[starts])
     return network
