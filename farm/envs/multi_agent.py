@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import itertools
+import logging
 import pickle
 import re
 import sys
@@ -23,6 +24,11 @@ from farm.spaces import Space
 _STOCK_ID = re.compile(r"(pettingzoo\.)?((atari|butterfly|classic|sisl)[/.][\w-]+|[a-z0-9_]+_v\d+)")
 _MOST_PROBE_GAMES, _MOST_PROBE_STEPS = 48, 600
 _PROBE_LENGTH, _PROBE_SEEDS = 100, 4
+
+# PettingZoo logs two lines for each illegal move. farm counts them, and reports the totals.
+logging.getLogger("pettingzoo.utils.env_logger").addFilter(
+    lambda record: "Illegal move" not in str(record.msg)
+)
 
 
 class GameInstance:

@@ -109,7 +109,7 @@ class SeatPlanner:
                 code={},
             )
             try:
-                spec = self._planner.match(policy, self._env, info, training, self._settings)
+                spec = self._match(policy, info, training)
             except BadInput as error:
                 refusals.append(str(error))
                 continue
@@ -123,6 +123,17 @@ class SeatPlanner:
             "--frame-stack against the training run."
         )
 
+    def _match(self, policy: PolicyArtifact, info: EnvInfo, training: TrainingConfig) -> RolloutSpec:
+        """`--stochastic` must not bar a scripted opponent, which has nothing to sample from."""
+        try:
+            return self._planner.match(policy, self._env, info, training, self._settings)
+        except BadInput:
+            if self._settings.deterministic is not False:
+                raise
+        greedy = dataclasses.replace(self._settings, deterministic=True)
+        spec = self._planner.match(policy, self._env, info, training, greedy)
+        return spec.warning(f"{policy.name}: It gives no distribution, so --stochastic does not change it.")
+
     def _named_seats(self) -> dict[str, Policy]:
         """By agent. An agent's own id counts before its type."""
         given: Mapping[str, Policy] = self._settings.seats
@@ -135,7 +146,7 @@ class SeatPlanner:
         """`--normalize FILE` is for the scored policy. Any other has its own statistics."""
         settings = self._settings
         normalize = "none" if settings.normalize == "none" else None
-        found, *others = locate_policies([source], "final", normalize)
+        found, *others = locate_policies([source], "final", normalize, settings.loader)
         if others:
             raise BadInput(f"--seat takes one policy, and {source} holds {len(others) + 1}. Name its file.")
         training = found.training or TrainingConfig()

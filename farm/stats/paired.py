@@ -1,7 +1,7 @@
 """Policies on the same episodes, pair by pair. NaN marks an episode with no score, and drops its pair."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class PairedDifference:
     caveat: str | None
     improvement: float
     """The share of seeds on which a beats b, with ties counting half."""
+
+    def counted_as(self, count: int, level: float) -> "PairedDifference":
+        """With the interval of so many episodes, where the others only repeat those."""
+        moments = Moments(count, self.difference, self.std if count > 1 else math.nan, 0.0)
+        ci = moments.interval(level)
+        significant = ci is not None and (ci[0] > 0 or ci[1] < 0)
+        return replace(self, ci=ci, significant=significant, caveat=moments.caveat("difference"))
 
 
 def paired_difference(

@@ -1,7 +1,7 @@
 """The policies of one environment: their order, every pair of them, and whether one wins."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,7 @@ class Contest:
         self._first = HELD_OUT if self.picked else 0
         self._rate = self.score.is_rate([result.scores for result in shared])
         self._scores = [self.score.oriented(_by_episode(result, self._first)) for result in shared]
+        self._counted = [result.rows.counted(result.scores) for result in shared]
         self.order = best_first(self._scores, [result.training_steps or 0 for result in shared])
         if raced:
             race = raced.race
@@ -134,7 +135,14 @@ class Contest:
         return self._seeds[place]
 
     def _pairs_of(self, rank: int) -> list[Pair]:
-        return pairs_of(self.order[rank], self.order[rank + 1 :], self._scores, self.level, self._rate)
+        pairs = pairs_of(self.order[rank], self.order[rank + 1 :], self._scores, self.level, self._rate)
+        for place, pair in enumerate(pairs):
+            # Identical games count once. If either policy's games vary, so does the difference.
+            first, second = self._counted[pair.a], self._counted[pair.b]
+            if first and second:
+                gap = pair.gap.counted_as(max(first, second), self.level)
+                pairs[place] = replace(pair, gap=gap, episodes_needed=None)
+        return pairs
 
 
 def _by_episode(result: PolicyResult, first: int) -> np.ndarray:

@@ -219,7 +219,8 @@ def _is_tournament_folder(path: Path) -> bool:
 def _plan(policies: Sequence[Policy], settings: Settings, session: Session) -> list[RolloutSpec]:
     """A training run's folder stands for its final model, but as the only folder, for all its checkpoints."""
     folders = [each for each in policies if isinstance(each, str) and expand_home(each).is_dir()]
-    if len(folders) == 1 and not settings.checkpoints and len(find_policies(folders, None, "none")) == 1:
+    is_alone = len(folders) == 1 and not settings.checkpoints
+    if is_alone and len(find_policies(folders, None, "none", settings.loader)) == 1:
         settings = dataclasses.replace(settings, checkpoints="all")
     if not session.planner.environment("", TrainingConfig(), settings)[1].game:
         raise BadInput(f"{settings.env} is not a PettingZoo game. To rank policies on it, use farm compare.")
