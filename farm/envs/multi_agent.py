@@ -22,6 +22,12 @@ from farm.seeds import SEED_COUNT
 from farm.spaces import Space
 
 _STOCK_ID = re.compile(r"(pettingzoo\.)?((atari|butterfly|classic|sisl)[/.][\w-]+|[a-z0-9_]+_v\d+)")
+_CHECKING_WRAPPERS = (
+    "pettingzoo.utils.wrappers.order_enforcing.OrderEnforcingWrapper",
+    "pettingzoo.utils.wrappers.assert_out_of_bounds.AssertOutOfBoundsWrapper",
+    "pettingzoo.utils.wrappers.terminate_illegal.TerminateIllegalWrapper",
+)
+"""They keep none of a game's state, and do not change `last`."""
 _MOST_PROBE_GAMES, _MOST_PROBE_STEPS = 48, 600
 _PROBE_LENGTH, _PROBE_SEEDS = 100, 4
 
@@ -87,6 +93,13 @@ class _TurnBased(GameInstance):
 
     turn_based = True
 
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        # Reading an attribute through these wrappers takes a quarter of a board game's time.
+        self._inner = env
+        while f"{type(self._inner).__module__}.{type(self._inner).__name__}" in _CHECKING_WRAPPERS:
+            self._inner = self._inner.env
+
     def reset(self, seed: int) -> None:
         self.env.reset(seed=seed)
         self._find_next_mover()
@@ -101,13 +114,13 @@ class _TurnBased(GameInstance):
         return {agent: rewards[agent] for agent in self.env.agents if agent not in self.waiting}
 
     def _find_next_mover(self) -> None:
-        env = self.env
+        env, inner = self.env, self._inner
         self.told = []
         self.waiting = {}
         self.truncated = False
-        while env.agents:
-            agent = env.agent_selection
-            observation, reward, terminated, truncated, info = env.last()
+        while inner.agents:
+            agent = inner.agent_selection
+            observation, reward, terminated, truncated, info = self._last(agent)
             self.told.append((agent, reward, info))
             if not (terminated or truncated):
                 self.waiting = {agent: (observation, info)}
@@ -116,6 +129,14 @@ class _TurnBased(GameInstance):
                 raise RuntimeError(f"{agent} is done, and step(None) does not remove it from `agents`")
             self.truncated |= not terminated
             env.step(None)
+
+    def _last(self, agent: Any) -> tuple[Any, Any, bool, bool, Any]:
+        inner = self._inner
+        if inner is self.env:
+            return inner.last()
+        observation = self.env.observe(agent)
+        reward = inner._cumulative_rewards[agent]
+        return observation, reward, inner.terminations[agent], inner.truncations[agent], inner.infos[agent]
 
 
 def is_game(env: Any) -> bool:

@@ -77,7 +77,9 @@ class Player:
         self.seat = seat
         self.actor = actor
         self._info = seat.spec.info
+        self._is_masked = (self._info.has_masks or actor.uses_masks) and self._info.actions.kind != "Box"
         self._pipeline = open_pipeline(seat.spec, files, slots)
+        self._no_mask = np.ones(self._info.actions.mask_width if self._is_masked else 0, bool)
         self._return_before = 0.0
 
     def choose(self, agent: Any, games: list[_Game]) -> None:
@@ -114,12 +116,12 @@ class Player:
             games[row].offenders.append(self.number)
 
     def _masks(self, shown: list[tuple[Any, Any]]) -> np.ndarray | None:
-        if not (self._info.has_masks or self.actor.uses_masks) or self._info.actions.kind == "Box":
+        if not self._is_masked:
             return None
-        masks = np.ones((len(shown), self._info.actions.mask_width), bool)
-        for row, (observation, info) in enumerate(shown):
-            if (mask := legal_moves(observation, info)) is not None:
-                masks[row] = mask
+        given = [legal_moves(observation, info) for observation, info in shown]
+        masks = np.array([self._no_mask if mask is None else mask for mask in given], bool)
+        if masks.shape[1] != len(self._no_mask):
+            raise ValueError(f"the action mask has {masks.shape[1]} entries, not {len(self._no_mask)}")
         # In a turn-based game that was made parallel, an agent that waits has no legal move, and is ignored.
         masks[~masks.any(axis=1)] = True
         return masks
