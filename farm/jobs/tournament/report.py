@@ -30,7 +30,7 @@ from farm.report.document import (
     describe,
     failures_section,
 )
-from farm.report.numbers import count, duration, estimate, listed, number
+from farm.report.numbers import count, duration, estimate, listed
 
 _MOST_IN_TERMINAL = 6
 _MOST_TABULATED = 30
@@ -45,7 +45,7 @@ def report(result: TournamentResult) -> Document:
         "Tournament",
         _answer(result),
         [
-            Section("Ratings", [_ratings(result), *_rating_charts(result)]),
+            Section("Ratings", [_ratings(result), *_first_seat(result), *_rating_charts(result)]),
             Section("Cross-play", list(_cross_play(result)), detail=len(result.entrants) > _MOST_IN_TERMINAL),
             Section("Matches", list(_matches(result)), detail=True),
             Section("Games to watch", list(_replays(result))),
@@ -102,6 +102,13 @@ def _ratings(result: TournamentResult) -> Table:
         "the mixture of policies that none beats."
     )
     return Table("Ratings", list(columns), list(zip(*columns.values(), strict=True)), note)
+
+
+def _first_seat(result: TournamentResult) -> Iterator[Block]:
+    advantage = result.first_seat
+    if advantage.ci and not result.no_contest:
+        points = estimate(advantage.value, *advantage.ci)
+        yield Text(f"The first seat, {listed(result.sides[0])}, is worth {points} Elo points.")
 
 
 def _figure(result: TournamentResult, standing: Standing) -> tuple[float, float, float]:
@@ -162,13 +169,12 @@ def _cross_play(result: TournamentResult) -> Iterator[Block]:
             for name, row in zip(numbered, records, strict=True)
         ]
         caption = "Wins-draws-losses of each row against each column"
-    if len(names) <= _MOST_TABULATED:
-        yield Table(caption, header, rows)
-    is_zero_sum = np.allclose(np.nan_to_num(payoffs + payoffs.T), 0)
     # With nothing but wins and losses to earn, this would be the first heat map again.
     if result.no_contest or not np.allclose(payoffs, 2 * table.scores()[ranked] - 1, equal_nan=True):
-        centre = 0.0 if is_zero_sum else None
+        centre = 0.0 if (payoffs < 0).any() and (payoffs > 0).any() else None
         yield Heatmap("Mean payoffs", names, names, payoffs, "with or against", "policy", "payoff", centre)
+    if len(names) <= _MOST_TABULATED:
+        yield Table(caption, header, rows)
 
 
 def _matches(result: TournamentResult) -> Iterator[Block]:
@@ -220,13 +226,7 @@ def _failures(result: TournamentResult) -> Section:
 
 
 def _closing(result: TournamentResult) -> Section:
-    facts = []
-    advantage = result.first_seat
-    if advantage.ci and not result.no_contest:
-        points = estimate(advantage.value, *advantage.ci)
-        facts.append(("First seat", f"playing {listed(result.sides[0])} is worth {points} Elo points"))
     games = count(sum(len(match.rows.numbers) for match in result.matches), "game")
-    facts.append(("Work", f"{games} and {number(result.steps)} steps, in {duration(result.seconds)}"))
-    facts += verified_fact(result.verified)
-    facts.append(("Run", str(result.run)))
+    work = f"{games} and {count(result.steps, 'step')} in {duration(result.seconds)}"
+    facts = [("Work", work), *verified_fact(result.verified), ("Run", str(result.run))]
     return Section("", [Facts(facts), *map(Caution, result.warnings)])
