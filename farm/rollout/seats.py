@@ -79,7 +79,13 @@ class SeatPlanner:
             seats=[replace(seat, spec=replace(seat.spec, warnings=[])) for seat in seats],
             openings=self._settings.openings or 0,
         )
-        if self._info.flaw:
+        if self._info.flaw == "carries state" and not self._env.fresh:
+            # Left to last, it would pass from one pair of policies to another.
+            remedy = "a new instance for each game, since it carries state from one to the next"
+            spec = replace(
+                spec, env=replace(spec.env, fresh=True), info=replace(spec.info, flaw=None), remedies=[remedy]
+            )
+        elif self._info.flaw:
             spec = mend(spec, self._info.flaw)
         return spec.warning(*(text for seat in seats for text in seat.spec.warnings))
 

@@ -1,10 +1,15 @@
-"""The loops of PettingZoo's own manual, with SB3's `predict`. They share no code with farm."""
+"""The loops of PettingZoo's own manual, with SB3's `predict`. Only `quick` uses farm."""
 
 import collections
 import io
+import itertools
+import warnings
 
 import gymnasium as gym
 import numpy as np
+
+from farm.rollout.planner import Planner
+from tests.in_process import NoHelper
 
 
 def plain_returns(env, players, seed):
@@ -73,3 +78,17 @@ def assert_plain(result, env, players):
         ours = {agent: total for agent, total in ours.items() if not np.isnan(total)}
         assert ours.keys() == expected.keys()
         np.testing.assert_allclose([ours[agent] for agent in expected], list(expected.values()), rtol=1e-5)
+
+
+def quick(pool, method, folder, monkeypatch):
+    """A method of the warm pool that plans in this process, which saves starting a helper for each call."""
+    monkeypatch.setattr(pool._session, "planner", Planner(NoHelper()))
+    numbers = itertools.count()
+
+    def call(*arguments, **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            options = {"verify": 0, "out": folder / f"run{next(numbers)}"} | options
+            return getattr(pool, method)(*arguments, **options)
+
+    return call

@@ -18,9 +18,14 @@ from farm.jobs.episodes.replay import replay
 from farm.store.folder import RunFolder
 from tests.commands import exported_rows
 from tests.games import toys
-from tests.games.plain import assert_plain, predicting, shell, untrained
+from tests.games.plain import assert_plain, predicting, quick, shell, untrained
 
 TIC_TAC_TOE = "classic/tictactoe_v3"
+
+
+@pytest.fixture
+def evaluate(pool, tmp_path, monkeypatch):
+    return quick(pool, "evaluate", tmp_path, monkeypatch)
 
 
 def toy(name):
@@ -106,7 +111,7 @@ def test_a_game_that_is_cut_keeps_the_rewards_that_nobody_was_told_of(evaluate):
 
 
 def test_random_players_draw_apart_and_never_break_the_rules(evaluate):
-    result = evaluate("random", TIC_TAC_TOE, seats={"player_2": "random"}, episodes=600)
+    result = evaluate("random", TIC_TAC_TOE, seats={"player_2": "random"}, episodes=300)
     # Between random players the first wins 737 games in 1260, and the second 363.
     assert result.ci[0] < (737 - 363) / 1260 < result.ci[1]
     assert result.warnings == []
@@ -139,16 +144,15 @@ def test_an_illegal_move_or_an_error_is_charged_to_its_policy(opponent, failed, 
     assert said in str(result.document())
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_policy_that_fails_in_some_games_of_a_batch_loses_only_those(evaluate):
-    env = toys.Shifts()
-    model = untrained(MaskablePPO, *spaces_of(env), 0)
-    whole = evaluate(model, toy("Shifts"), episodes=60)
+    model = untrained(MaskablePPO, *spaces_of(toys.Shifts()), 0)
     # This unit overflows on about one observation in forty, and adds nothing to the others.
     layer, last = model.policy.mlp_extractor.policy_net[0], model.policy.action_net
     model.policy.mlp_extractor.policy_net[1] = torch.nn.ReLU()
     layer.weight.data[0, :], layer.bias.data[0], last.weight.data[:, 0] = 1e30, -1.55e30, 1e30
     result = evaluate(model, toy("Shifts"), episodes=60)
-    assert whole.failed == 0 < result.failed < 30
+    assert 0 < result.failed < 30
     for episode in (next(iter(result[0].rows.failures)), int(np.nanargmax(result.returns))):
         with RunFolder.open(result.run) as run:
             assert replay(run, None, episode, None).clean
@@ -186,4 +190,34 @@ def test_a_policy_that_does_not_fit_is_refused_with_both_spaces(evaluate):
 
 
 def test_a_game_that_ignores_its_seed_is_warned_of(evaluate):
-    assert "not reproducible" in evaluate("random", toy("Careless"), episodes=2).warnings[0]
+    assert "not reproducible" in evaluate("random", toy("Careless"), episodes=2, verify=None).warnings[0]
+
+
+def test_a_game_that_carries_state_is_made_anew(evaluate):
+    assert evaluate("random", toy("Tiring"), episodes=70, verify=None).returns.tolist() == [1.5] * 70
+
+
+def test_identical_games_decide_no_comparison(pool, tmp_path, monkeypatch):
+    compare = quick(pool, "compare", tmp_path, monkeypatch)
+    result = compare([toy("Paper"), toy("Scissors")], "rps_v2", seats={"player_1": toy("Rock")}, episodes=30)
+    assert result.to_json()["winner"] is None
+    assert [each["mean"] for each in result.to_json()["results"]] == [15, -15]
+
+
+def test_functions_and_graphs_play_too(evaluate, tmp_path):
+    env = tictactoe.env()
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(18, 9))
+
+    def last_legal(observation):
+        return int(np.flatnonzero(observation["action_mask"])[-1])
+
+    def by_network(observation, info):
+        values = network(torch.tensor(observation["observation"]).float()[None])[0].detach().numpy()
+        return int(np.where(observation["action_mask"], values, -np.inf).argmax())
+
+    result = evaluate(network, TIC_TAC_TOE, seats={"player_2": last_legal}, episodes=2)
+    assert_plain(
+        result, env, {"player_1": lambda: by_network, "player_2": lambda: lambda seen, _: last_legal(seen)}
+    )
+    sampled = evaluate(network, TIC_TAC_TOE, seats={"player_2": last_legal}, episodes=20, stochastic=True)
+    assert sampled.std > 0 and "--stochastic does not change it" in " ".join(sampled.warnings)

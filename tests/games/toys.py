@@ -324,3 +324,13 @@ class Auction(Toy):
 
     def reward(self, agent, actions):
         return sum(actions.values()) if self.shared else actions[agent] + self.rng.random() / 2
+
+
+class Tiring(Toy):
+    """It counts its games, and never clears the count."""
+
+    games = 0
+
+    def reward(self, agent, actions):
+        self.games += 1
+        return self.games

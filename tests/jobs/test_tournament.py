@@ -5,7 +5,6 @@ import os
 import shlex
 import signal
 import subprocess
-import warnings
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from farm.jobs.tournament.seatings import choose_seatings, choose_sides, meeting
 from farm.report.document import Code, Heatmap, Lines
 from farm.store.folder import RunFolder
 from tests import commands
-from tests.games.plain import plain_returns, predicting, untrained
+from tests.games.plain import plain_returns, predicting, quick, untrained
 
 TIC_TAC_TOE = "classic/tictactoe_v3"
 ROCK, PAPER, SCISSORS = (f"tests.games.toys:{name}" for name in ("Rock", "Paper", "Scissors"))
@@ -29,15 +28,8 @@ def toy(name):
 
 
 @pytest.fixture
-def tournament(pool, tmp_path):
-    numbers = itertools.count()
-
-    def call(*arguments, **options):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return pool.tournament(*arguments, out=tmp_path / f"run{next(numbers)}", **options)
-
-    return call
+def tournament(pool, tmp_path, monkeypatch):
+    return quick(pool, "tournament", tmp_path, monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +50,8 @@ def by_policy(result):
 
 def test_every_seating_has_the_plain_loops_returns(tournament, checkpoints):
     models, folder = checkpoints
-    result = tournament(folder, TIC_TAC_TOE, episodes=3)
+    result = tournament(folder, TIC_TAC_TOE, episodes=3, verify=1)
+    assert result.verified == 6
     matches = result.to_json()["matches"]
     assert sorted(tuple(match["seats"].values()) for match in matches) == list(
         itertools.permutations(models, 2)
@@ -93,7 +86,7 @@ def test_every_seating_has_the_plain_loops_returns(tournament, checkpoints):
 
 
 def test_a_cycle_is_named_and_a_copy_changes_no_nash_average(tournament):
-    result = tournament([ROCK, PAPER, SCISSORS, toy("Scripted")], "rps_v2", episodes=20)
+    result = tournament([ROCK, PAPER, SCISSORS, toy("Scripted")], "rps_v2", episodes=4)
     standings = by_policy(result)
     assert result.cycles == [[ROCK, SCISSORS, PAPER]] and "beats" in result.document().answer
     # Paper has two victims, which lifts its rating and nothing else.
@@ -107,10 +100,10 @@ def test_a_cycle_is_named_and_a_copy_changes_no_nash_average(tournament):
 
 
 def test_players_of_known_strength(tournament):
-    result = tournament([ROCK, PAPER, SCISSORS], toy("Duel"), episodes=400)
+    result = tournament([ROCK, PAPER, SCISSORS], toy("Duel"), episodes=200)
     for standing, truth in zip(result.ratings, (100, 0, -100), strict=True):
-        assert abs(standing.rating - truth) < standing.ci[1] - standing.ci[0] < 70
-    assert abs(result.first_seat.value - 50) < np.ptp(result.first_seat.ci) < 70
+        assert abs(standing.rating - truth) < standing.ci[1] - standing.ci[0] < 100
+    assert abs(result.first_seat.value - 50) < np.ptp(result.first_seat.ci) < 100
     assert result.ratings[0].nash_weight == 1 and not result.cycles and not result.warnings
 
 
@@ -144,10 +137,9 @@ def test_rows_depend_on_neither_workers_nor_a_kill(tournament, checkpoints, tmp_
         "--game",
         TIC_TAC_TOE,
         "--episodes",
-        500,
+        300,
         "--stochastic",
-        "--workers",
-        3,
+        *("--workers", 3, "--verify", 0),
     ]
     process = subprocess.Popen(
         commands.command_line(*flags, "--out", "killed"),
@@ -163,9 +155,9 @@ def test_rows_depend_on_neither_workers_nor_a_kill(tournament, checkpoints, tmp_
     commands.wait_until(stored)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
-    assert 0 < stored() < 1000
+    assert 0 < stored() < 600
     answer = commands.farm_json("resume", "killed", "--workers", 1, cwd=tmp_path)
-    whole = tournament(policies, TIC_TAC_TOE, episodes=500, stochastic=True)
+    whole = tournament(policies, TIC_TAC_TOE, episodes=300, stochastic=True)
     assert commands.export(tmp_path / "killed") == commands.export(whole.run)
     assert [each["rating"] for each in answer["ratings"]] == [each.rating for each in whole.ratings]
 

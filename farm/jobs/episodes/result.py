@@ -197,7 +197,7 @@ class PolicyResult(Scores):
             yield from self.rows.games.warnings(self.returns)
         if not self.episodes:
             return
-        if of_interval and self.summary.caveat:
+        if of_interval and self.summary.caveat and self.rows.counted(self.rows.values) != 1:
             yield f"{name}: {self.summary.caveat}"
         if self._precision and self.finished and not (self.ci[1] - self.ci[0]) / 2 <= self._precision:
             yield (

@@ -128,6 +128,7 @@ class Tournament(EpisodeJob, frozen=True, kw_only=True):
             ("Actions", facts["Actions"]),
             ("Games", f"{games}, seed {self.seed}"),
         ]
+        lines += [(name, text) for name, text in facts.items() if name.startswith("Remed")]
         return Plan(lines, plan.warnings)
 
     def drive(self, engine: Engine) -> None:
