@@ -190,7 +190,7 @@ def play_in_sb3(
 def sorted_warnings(result: EvaluationResult) -> tuple[list[str], list[str]]:
     """Those that say that the numbers may be wrong, and mere remarks on the score or its interval."""
     only = result[0]
-    remarks = set(only.doubts()) - set(only.doubts(of_interval=False, of_score=False))
+    remarks = set(only.find_warnings()) - set(only.find_warnings(of_interval=False, of_score=False))
     grave = [text for text in result.warnings if text not in remarks]
     return grave, [text for text in result.warnings if text in remarks]
 

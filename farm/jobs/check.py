@@ -180,7 +180,9 @@ class CheckResult(EvaluationResult):
     @property
     def warnings(self) -> list[str]:
         """The verdict rests on an interval of its own, so those of the two means need no caveat."""
-        found = [text for r in self.results for text in (*r.spec.warnings, *r.doubts(of_interval=False))]
+        found = [
+            text for r in self.results for text in (*r.spec.warnings, *r.find_warnings(of_interval=False))
+        ]
         return list(dict.fromkeys([*self.cautions, *found]))
 
     def __repr__(self) -> str:

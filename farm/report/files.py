@@ -39,13 +39,13 @@ def render(document: Document) -> str:
     return template.render(
         document=document,
         style=(folder / "page.css").read_text("utf-8"),
-        cautions=list(dict.fromkeys(block for block in document.blocks() if isinstance(block, Caution))),
-        sections=_without_cautions(document.sections),
+        warnings=list(dict.fromkeys(block for block in document.blocks() if isinstance(block, Caution))),
+        sections=_without_warnings(document.sections),
         most_rows=_MOST_ROWS,
     )
 
 
-def _without_cautions(sections: Sequence[Section]) -> list[Section]:
+def _without_warnings(sections: Sequence[Section]) -> list[Section]:
     """Cautions stand under the answer instead, where a reader who goes no further sees them."""
     kept = [Section(s.title, [b for b in s.blocks if not isinstance(b, Caution)]) for s in sections]
     return [section for section in kept if section.blocks]

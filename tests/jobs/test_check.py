@@ -58,6 +58,7 @@ def test_a_bar_of_its_own(check, policy, options, verdict):
     result = check(policy, REACH, **options)
     assert result.verdict == verdict
     assert result.episodes <= 100
+    assert not any("--checkpoints" in warning for warning in result.warnings)
 
 
 def test_a_stored_run_gives_its_rows_its_seed_and_its_environment(check, evaluate, tmp_path):

@@ -48,7 +48,7 @@ class ComparisonResult(EvaluationResult):
     @cached_property
     def warnings(self) -> list[str]:
         planned = merge_alike((r.policy, text) for r in self._as_listed() for text in r.spec.warnings)
-        found = merge_alike(doubt for contest in self.contests for doubt in _warnings(contest))
+        found = merge_alike(each for contest in self.contests for each in _warnings(contest))
         of_methods = self.methods.warnings() if self.methods else ()
         return list(dict.fromkeys([*self.cautions, *planned, *found, *of_methods]))
 
@@ -91,8 +91,8 @@ def _warnings(contest: Contest) -> Iterator[tuple[str, str]]:
     close = {id(contest.shared[pair.b]) for pair in near}
     for result in contest.played:
         leads = result is contest.leader
-        doubts = result.doubts(of_interval=leads or id(result) in close, of_score=leads)
-        yield from ((result.policy, text) for text in doubts)
+        found = result.find_warnings(of_interval=leads or id(result) in close, of_score=leads)
+        yield from ((result.policy, text) for text in found)
     runs = Counter(result.origin.run for result in contest.shared if result.origin)
     for result in () if contest.picked or contest.raced else contest.shared:
         counts = result is contest.leader or (result.origin and runs[result.origin.run] == 1)

@@ -14,6 +14,7 @@ from farm.jobs.episodes.plan import describe_env, places_by_environment
 from farm.policies.names import Label, distinct_names
 from farm.rollout.spec import RolloutSpec
 from farm.stats.learning_curves import LEAST_POINTS
+from farm.work import FileRef
 
 if TYPE_CHECKING:
     from farm.jobs.episodes.result import PolicyResult
@@ -29,11 +30,12 @@ def labelled(
     if not labels:
         return list(specs), {}
     paths = [spec.policy.source.path if spec.policy.source else spec.name for spec in specs]
-    require_used(labels, [*paths, *runs], "policy of this run")
-    given = labels_of(paths, labels)
+    names = [spec.name for spec in specs]
+    require_used([each for each in labels if each[1] not in names], [*paths, *runs], "policy of this run")
+    by_name = {path: label for label, path in labels}
+    given = [label or by_name.get(name) for label, name in zip(labels_of(paths, labels), names, strict=True)]
     for place, label in enumerate(labels_of(runs, labels)):
         given[place] = label or given[place]
-    names = [spec.name for spec in specs]
     for label, places in grouped(range(len(specs)), given.__getitem__).items():
         if label is None:
             continue
@@ -46,11 +48,14 @@ def labelled(
     return renamed, {name: label for name, label in zip(names, given, strict=True) if label}
 
 
-def origins_of(specs: Sequence[RolloutSpec], labels: Mapping[str, str]) -> list[Origin | None]:
-    """None for a policy that is no saved file."""
+def origins_of(
+    specs: Sequence[RolloutSpec], labels: Mapping[str, str], kept: Sequence[FileRef]
+) -> list[Origin | None]:
+    """None for a policy that is no saved file. `kept` holds the copies of live models."""
+    live = {file.sha256 for file in kept}
     found: list[Origin | None] = [None] * len(specs)
     for places in places_by_environment(specs).values():
-        models = {place: model for place in places if (model := _model(specs[place], labels))}
+        models = {place: model for place in places if (model := _model(specs[place], labels, live))}
         placed = origins(list(models.values()), specs[places[0]].env.id)
         names = _shown_names([specs[place].name for place in models], list(models.values()), placed)
         for place, origin, name in zip(models, placed, names, strict=True):
@@ -58,12 +63,13 @@ def origins_of(specs: Sequence[RolloutSpec], labels: Mapping[str, str]) -> list[
     return found
 
 
-def _model(spec: RolloutSpec, labels: Mapping[str, str]) -> Model | None:
+def _model(spec: RolloutSpec, labels: Mapping[str, str], live: set[str]) -> Model | None:
     policy = spec.policy
     if not policy.source:
         return None
     return Model(
-        Path(policy.source.path),
+        # A copy is named for its digest, which says nothing.
+        Path(spec.name if policy.source.sha256 in live else policy.source.path),
         policy.source.sha256,
         policy.algorithm,
         policy.training_seed,

@@ -1,6 +1,7 @@
 """The policies and finished runs that play the same episodes. A run's rows are copied, not played again."""
 
 import dataclasses
+import os
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ _FLAGS_FOR_RUNS = (
     "minimize",
     "failed_score",
     "labels",
+    "verify",
 )
 
 
@@ -59,7 +61,7 @@ class FinishedRun:
     specs: list[RolloutSpec]
     sources: list[Source]
     kept: list[FileRef]
-    cautions: list[str]
+    warnings: list[str]
 
     @classmethod
     def read(cls, path: Path, score: Score) -> "FinishedRun":
@@ -90,8 +92,9 @@ class FinishedRun:
                 for index, (part,) in enumerate(wanted)
             ]
             specs = [spec.located(run) for spec in job.specs]
-            kept, cautions = list(map(run.locate, job.kept)), Activity.load(run.results).cautions
-            return cls(path, Path(run.manifest.folder), job, specs, sources, kept, cautions)
+            kept = list(map(run.locate, job.kept))
+            warnings = Activity.load(run.results).cautions
+            return cls(path, Path(run.manifest.folder), job, specs, sources, kept, warnings)
 
 
 class PairedJob(EpisodeJob, frozen=True, kw_only=True):
@@ -158,8 +161,10 @@ class Entrants:
         return isinstance(path, str) and names_a_file(path) and len(find_policies([path], None, "none")) == 1
 
     def take_checkpoints(self, which: str | None) -> None:
-        """Unless `--checkpoints` says otherwise."""
-        self.settings = dataclasses.replace(self.settings, checkpoints=self.settings.checkpoints or which)
+        """Which models of a folder to take, unless `--checkpoints` says otherwise."""
+        paths = [expand_home(each) for each in self._policies if isinstance(each, str)]
+        if any(map(os.path.isdir, paths)) and not self.settings.checkpoints:
+            self.settings = dataclasses.replace(self.settings, checkpoints=which)
 
     def take_environment(self) -> None:
         """That of the first finished run, unless another is given."""
@@ -209,21 +214,21 @@ class Entrants:
         return [spec.renamed(name) for spec, name in zip([*old, *new], names, strict=True)]
 
     def _warnings(self, specs: Sequence[RolloutSpec]) -> list[str]:
-        cautions = [f"{run.path}: {text}" for run in self._runs for text in run.cautions]
+        warnings = [f"{run.path}: {text}" for run in self._runs for text in run.warnings]
         most = max((source.episodes for source in self._sources), default=0)
         used = self.settings.episodes
         if used and used < most:
-            cautions.append(
+            warnings.append(
                 f"Only the first {used:,} episodes of each policy are compared, though some have {most:,}. "
                 f"--episodes {most} uses those too, and runs any that others lack."
             )
         for env, places in places_by_environment(specs).items() if self._runs else ():
             if changed := _what_differs([specs[place] for place in places]):
-                cautions.append(
+                warnings.append(
                     f"{env} was not the same in all of these runs ({changed}), so a gap may come from the "
                     "environment. To be sure, compare the policies themselves."
                 )
-        return cautions
+        return warnings
 
     def require_runnable(self, places: Collection[int]) -> None:
         """More episodes of a finished run must come from the files that made its rows."""

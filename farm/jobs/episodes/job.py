@@ -69,7 +69,7 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
 
     def training_origins(self) -> list[Origin | None]:
         """Each spec's method, training run, training seed and steps."""
-        return origins_of(self.specs, self.labels)
+        return origins_of(self.specs, self.labels, self.kept)
 
     def policy_facts(self) -> dict[str, dict[str, Any]]:
         placed = zip(self.specs, self.training_origins(), strict=True)

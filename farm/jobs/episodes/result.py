@@ -135,7 +135,7 @@ class PolicyResult(Scores):
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [*self.spec.warnings, *self.doubts()]
+        return [*self.spec.warnings, *self.find_warnings()]
 
     def to_json(self) -> dict[str, Any]:
         spec, summary = self.spec, self.summary
@@ -181,7 +181,7 @@ class PolicyResult(Scores):
             f"<{self.policy}: mean {number(self.mean)} ({low} to {high}), {count(self.episodes, 'episode')}>"
         )
 
-    def doubts(self, *, of_interval: bool = True, of_score: bool = True) -> Iterator[str]:
+    def find_warnings(self, *, of_interval: bool = True, of_score: bool = True) -> Iterator[str]:
         spec, name = self.spec, self.policy
         if not self.finished:
             yield (
@@ -207,8 +207,8 @@ class PolicyResult(Scores):
         # Another score may rightly go with a poor return.
         by_return = self.rows.score.is_return and not self.rows.score.minimize
         trained = by_return and not spec.runtime.ignores_observations
-        if of_score and trained and (doubt := _warning_about_score(name, self.summary, spec.info)):
-            yield doubt
+        if of_score and trained and (warning := _warning_about_score(name, self.summary, spec.info)):
+            yield warning
         if was_chosen_here(self):
             yield f"{name} was chosen during training on these same seeds, {CHOSEN_ADVICE}"
         yield from self._warnings_about_rows()

@@ -375,4 +375,4 @@ def _difference_mark(rows: Episodes, unchanged: Episodes) -> bytes:
 def _warnings_of_policy(result: PolicyResult) -> Iterator[str]:
     """Those of an evaluation that are about the policy itself. The sweep counts failures over all cells."""
     if result.finished and not result.failed:
-        yield from result.doubts(of_interval=False)
+        yield from result.find_warnings(of_interval=False)

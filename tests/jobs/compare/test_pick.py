@@ -1,5 +1,6 @@
 """From a tree of methods, training seeds and checkpoints to a table and a figure."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -39,6 +40,11 @@ def tree(tmp_path_factory):
                 folder = root / method / f"seed{seed}" / "checkpoints"
                 save(folder / f"rl_model_{steps}_steps.zip", lever, seed, steps)
     return root
+
+
+@pytest.fixture
+def compare(compare):
+    return functools.partial(compare, verify=0)
 
 
 def block(result, kind, name):
@@ -129,3 +135,11 @@ def test_a_run_has_one_final_model_though_its_checkpoints_have_a_folder(tree, tm
     shutil.copy(copy / "seed0/checkpoints/rl_model_300_steps.zip", copy / "seed0/final.zip")
     found = find_policies([str(copy)], "final")
     assert [each.name for each in found] == ["final", "rl_model_300_steps"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_live_models_from_python_go_by_their_labels(pool, tree, tmp_path):
+    models = [PPO.load(tree / f"ppo/seed0/checkpoints/rl_model_{steps}_steps.zip") for steps in (100, 200)]
+    options = {"episodes": 8, "verify": 0, "labels": {"New": "PPO (2)"}}
+    result = pool.compare(models, Bandit, out=tmp_path / "run", **options)
+    assert (result.winner, list(result.to_pandas()["method"].unique())) == ("New", ["PPO", "New"])

@@ -1,5 +1,6 @@
 """`--score` and `--minimize`, labels, and `--by` on many values."""
 
+import functools
 import io
 
 import numpy as np
@@ -12,6 +13,11 @@ from tests.commands import exported_rows
 from tests.jobs.compare.games import REACH, agents, plain_infos
 
 A0, A3, A7 = agents(0, 3, 7)
+
+
+@pytest.fixture
+def compare(compare):
+    return functools.partial(compare, verify=0)
 
 
 def terminal(result):
@@ -60,7 +66,7 @@ def test_a_precision_is_of_the_score(evaluate):
 )
 def test_a_score_that_is_missing_or_text_is_refused(compare, key, cause):
     with pytest.raises(BadInput, match=cause):
-        compare(A0, A3, env=REACH, score=key, episodes=20)
+        compare(A0, A3, env=REACH, score=key, episodes=20, verify=None)
 
 
 def test_a_score_that_some_episodes_lack_is_never_zero_and_names_no_winner(compare):
