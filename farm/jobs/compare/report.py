@@ -275,7 +275,8 @@ def _of_contest(contest: Contest) -> str:
         lead = f"is the pick of {field}" + ("" if contest.score.is_return else f", by {mean}")
     else:
         lead = f"has the {contest.score.best} {mean} of {field}"
-    return f"{leader.label} {lead}: {estimate(leader.mean, *leader.ci)} over {episodes}. {_why_no_winner(contest)}"
+    figure = estimate(leader.mean, *leader.ci)
+    return f"{leader.label} {lead}: {figure} over {episodes}. {_why_no_winner(contest)}"
 
 
 def _lead(contest: Contest) -> str:

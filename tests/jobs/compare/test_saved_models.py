@@ -19,7 +19,7 @@ SMALL = {"n_steps": 32, "batch_size": 32, "policy_kwargs": {"net_arch": []}, "de
 def lower_here(*paths):
     """This process has torch loaded already, which saves a helper from loading it for each comparison."""
     for path in paths:
-        prepare_file(FileRef.of(path), [])
+        prepare_file(FileRef.of(path), "all", "", [])
 
 
 def test_a_training_run_alone_stands_for_all_its_checkpoints(compare, tmp_path):

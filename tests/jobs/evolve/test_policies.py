@@ -36,7 +36,7 @@ def in_sb3(result, member):
 
 def load_here(path):
     """Fills the cache, which spares a helper process the import of torch."""
-    prepare_file(FileRef.of(path), [])
+    prepare_file(FileRef.of(path), "all", "", [])
 
 
 def play(model, env, seed):
