@@ -10,7 +10,7 @@ _COMMAND = (1.0, 0.0, 0.0)
 
 
 class Go1(gym.Env):
-    """The reward is 1 for each action on its feet. `push` is a speed in m/s, added once in a level direction."""
+    """The reward is 1 for each action on its feet. `push`, in m/s, is added once in a level direction."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (48,), np.float32)
     action_space = gym.spaces.Box(-1, 1, (12,), np.float32)

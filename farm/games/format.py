@@ -13,7 +13,8 @@ from farm.envs.spec import MASK
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE, Format
+from farm.policies.cache import POLICY_CACHE
+from farm.policies.formats import Format
 from farm.work import FileRef
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """A policy as plain data: where it was found, and what reading it showed."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,18 @@ _CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
 Lowering = Literal["auto", "all", "dense", "small", "none"]
 """Which networks run on farm's kernel: all that can, only plain dense ones, or none."""
+
+
+class NotAModel(BadInput):
+    """A file is not of the format that was asked. The message is shown if no other format takes it."""
+
+
+def remedy_for_pointer(path: Path) -> str:
+    """What to do if the file is a Git LFS pointer, and otherwise nothing."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            return "It is a Git LFS pointer: run `git lfs pull`."
+    return ""
 
 
 class TrainingConfig(msgspec.Struct, frozen=True, kw_only=True):

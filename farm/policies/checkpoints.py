@@ -10,8 +10,8 @@ from pathlib import Path
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home, walk_folders
 from farm.inputs.experiments import grouped, run_folder
-from farm.policies.artifact import FoundPolicy, ModelFile, TrainingConfig
-from farm.policies.formats import FORMATS, NotAModel
+from farm.policies.artifact import FoundPolicy, ModelFile, NotAModel, TrainingConfig
+from farm.policies.formats import FORMATS
 from farm.policies.formats.loader import loadable_file, may_hold_weights
 from farm.policies.names import Label, distinct_names
 from farm.policies.objects import FOLDER_MARKERS

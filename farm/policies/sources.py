@@ -13,8 +13,9 @@ from farm.helper import Helper
 from farm.inputs.digests import read_file_ref, require_unchanged
 from farm.kernels.network import encode_scalings
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, StatisticsChoice
+from farm.policies.cache import POLICY_CACHE
 from farm.policies.checkpoints import find_groups
-from farm.policies.formats import FORMATS, POLICY_CACHE
+from farm.policies.formats import FORMATS
 from farm.policies.vec_normalize import given_statistics, load_statistics, with_statistics
 from farm.work import FileRef
 

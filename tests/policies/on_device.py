@@ -14,7 +14,7 @@ from farm.errors import BadInput, MachineFault
 from farm.policies import generators
 from farm.policies.probes import probe_observations, rows_of
 from farm.policies.runtimes import build_actor
-from farm.policies.sb3 import actors
+from farm.policies.runtimes import sb3_actors as actors
 from farm.policies.sources import capture_policy
 from farm.rollout.planner import Planner
 from farm.rollout.runner import start

@@ -33,7 +33,7 @@ from farm.jobs.job import Export, Job, Plan, Replanned, roots_of
 from farm.jobs.verification.resume import check_before_adding
 from farm.jobs.verification.rows import Played
 from farm.jobs.verification.run import Verification, is_wanted, require_same_inputs
-from farm.policies.formats import POLICY_CACHE
+from farm.policies.cache import POLICY_CACHE
 from farm.report import numbers
 from farm.stats import pareto
 from farm.store.columns import Table

@@ -33,8 +33,8 @@ from farm.jobs.evolve.variation import Breeder
 from farm.jobs.session import Session
 from farm.kernels.network import Network
 from farm.policies.artifact import PolicyArtifact, TrainingConfig
+from farm.policies.cache import POLICY_CACHE
 from farm.policies.checkpoints import find_policies
-from farm.policies.formats import POLICY_CACHE
 from farm.policies.runtimes import NetworkRuntime
 from farm.policies.sources import names_a_file
 from farm.rollout.fit import check_fit

@@ -3,16 +3,10 @@
 The collector imports these modules, so each leaves torch and the user's code to the helper process.
 """
 
-import contextlib
-import functools
-import hashlib
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from farm.cache import Cache
-from farm.errors import BadInput
 from farm.helper import Helper
 from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
 from farm.registry import Registry
@@ -21,19 +15,6 @@ from farm.work import FileRef
 if TYPE_CHECKING:
     from farm.rollout.settings import Settings
     from farm.rollout.spec import RolloutSpec
-
-POLICY_CACHE = Cache("policies")
-"""For what formats make of files, and for the files that they give to workers."""
-_VERSION_FILES = {
-    "stable_baselines3": "version.txt",
-    "sb3_contrib": "version.txt",
-    "torch": "version.py",
-    "onnxruntime": "__init__.py",
-}
-
-
-class NotAModel(BadInput):
-    """A file is not of the format that was asked. The message is shown if no other format takes it."""
 
 
 class Format:
@@ -70,25 +51,6 @@ class Format:
     def files(self, policy: PolicyArtifact, helper: Helper, imports: Sequence[str]) -> dict[str, FileRef]:
         """What its runtime needs. They are made again when a run is resumed."""
         return {}
-
-
-@functools.cache
-def library_versions() -> str:
-    """For a cache key. Reading the libraries' files is far quicker than importing them."""
-    digest = hashlib.sha256()
-    for package, name in _VERSION_FILES.items():
-        found = importlib.util.find_spec(package)
-        if found and found.origin and (file := Path(found.origin).with_name(name)).is_file():
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-def remedy_for_pointer(path: Path) -> str:
-    """What to do if the file is a Git LFS pointer, and otherwise nothing."""
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
-            return "It is a Git LFS pointer: run `git lfs pull`."
-    return ""
 
 
 FORMATS: Registry[Format] = Registry(

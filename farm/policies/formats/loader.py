@@ -11,8 +11,7 @@ from farm.errors import BadInput
 from farm.files import walk_folders
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
-from farm.policies.formats import NotAModel, remedy_for_pointer
+from farm.policies.artifact import FoundPolicy, ModelFile, NotAModel, PolicyArtifact, remedy_for_pointer
 from farm.policies.formats.code import CodeFormat
 from farm.policies.formats.objects import numbered_file
 from farm.policies.objects import FOLDER_MARKERS

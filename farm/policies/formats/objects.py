@@ -21,7 +21,8 @@ from farm.inputs.digests import read_file_ref, read_unchanged
 from farm.inputs.references import import_module
 from farm.policies import vec_normalize
 from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE, Format, library_versions
+from farm.policies.cache import POLICY_CACHE, library_versions
+from farm.policies.formats import Format
 from farm.policies.objects import ATTACHMENT, SOURCE, WIRING, is_sb3, load_object
 from farm.work import FileRef
 

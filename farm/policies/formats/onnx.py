@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE, remedy_for_pointer
+from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact, remedy_for_pointer
+from farm.policies.cache import POLICY_CACHE
 from farm.policies.formats.objects import ObjectFormat, numbered_file
 
 _VERSION_FIELD = 0x08

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
-from farm.cache import is_intact, source_digest
+from farm.cache import is_intact
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, Lowering, ModelFile, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE, Format, NotAModel, library_versions
+from farm.policies.artifact import FoundPolicy, Lowering, ModelFile, NotAModel, PolicyArtifact
+from farm.policies.cache import POLICY_CACHE, Loaded, cache_key, runtime_files
+from farm.policies.formats import Format
 from farm.policies.objects import is_sb3
 from farm.policies.sb3.archive import read_model_file
 from farm.policies.zoo.config import is_sampled
@@ -21,10 +22,6 @@ from farm.work import FileRef
 if TYPE_CHECKING:
     from farm.rollout.settings import Settings
     from farm.rollout.spec import RolloutSpec
-
-Loaded = tuple[PolicyArtifact, FileRef]
-"""What a model tells, and its network or else the model without its optimisers. That file is a copy, since
-training may overwrite the source."""
 
 
 class Sb3Format(Format):
@@ -95,13 +92,3 @@ class Sb3Format(Format):
             self._latest.pop((source.sha256, runtime), None)
         self._latest[source.sha256, loaded[0].runtime] = loaded
         return loaded
-
-
-def runtime_files(loaded: Loaded) -> dict[str, FileRef]:
-    """Under the key by which the policy's runtime asks."""
-    policy, file = loaded
-    return {"network" if policy.runtime == "lowered" else "model": file}
-
-
-def cache_key(source: FileRef, lower: Lowering) -> list[str]:
-    return [source.sha256, lower, source_digest(), library_versions()]

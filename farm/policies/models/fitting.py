@@ -11,7 +11,7 @@ from farm.errors import BadInput
 from farm.kernels.network import Network
 from farm.policies import generators
 from farm.policies.artifact import PolicyArtifact
-from farm.policies.formats import POLICY_CACHE
+from farm.policies.cache import POLICY_CACHE
 from farm.policies.graph import layers
 from farm.policies.graph.check import STEPS, require_same_outputs
 from farm.policies.graph.lowering import lower_graph, observation_parts, require_allowed

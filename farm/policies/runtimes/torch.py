@@ -16,7 +16,7 @@ class TorchRuntime(Runtime):
     uses_gpu = True
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
-        from farm.policies.sb3.actors import build_torch_actor
+        from farm.policies.runtimes.sb3_actors import build_torch_actor
 
         return build_torch_actor(policy, files["model"], deterministic)
 

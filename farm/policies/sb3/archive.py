@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from farm.errors import BadInput
-from farm.policies.artifact import ModelFile
-from farm.policies.formats import NotAModel, remedy_for_pointer
+from farm.policies.artifact import ModelFile, NotAModel, remedy_for_pointer
 
 DATA, WEIGHTS = "data", "policy.pth"
 LIVE_POLICY = "live_policy.pth"

@@ -14,8 +14,7 @@ from farm.errors import BadInput
 from farm.inputs.digests import read_unchanged
 from farm.inputs.references import import_module, resolve_reference
 from farm.policies.artifact import Lowering, PolicyArtifact
-from farm.policies.formats import POLICY_CACHE
-from farm.policies.formats.sb3 import Loaded, cache_key
+from farm.policies.cache import POLICY_CACHE, Loaded, cache_key
 from farm.policies.graph.tensors import Unreadable
 from farm.policies.sb3 import archive, lowering
 from farm.policies.sb3.loading import SYSTEM, LoadedModel, load_model

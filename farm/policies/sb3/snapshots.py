@@ -22,8 +22,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, unwrap
 from farm.errors import BadInput
 from farm.files import write_whole
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, TrainingConfig
-from farm.policies.formats import POLICY_CACHE
-from farm.policies.formats.sb3 import cache_key, runtime_files
+from farm.policies.cache import POLICY_CACHE, cache_key, runtime_files
 from farm.policies.sb3 import archive
 from farm.policies.sb3.loading import SYSTEM, is_stock, load_model
 from farm.policies.sb3.reader import prepare_model

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from farm.policies.formats.cleanrl import Script, acting_weights, script_of
+from farm.policies.cleanrl.scripts import Script, acting_weights, script_of
 from farm.policies.models.readings import ACTION_VALUES
 
 _ATARI_STRIDES = (4, 2, 1)

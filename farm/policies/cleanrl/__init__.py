@@ -1,0 +1,1 @@
+"""CleanRL's saved models: which script wrote one, and that script's network."""
