@@ -26,6 +26,7 @@ HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0))
 GO1 = HERE.parent.parent / "shared" / "policies" / "go1"
 PONG_ENVS = 8
+ATARI_FLAGS = ("--wrapper", "stable_baselines3.common.atari_wrappers:AtariWrapper", "--frame-stack", "4")
 
 Rates = dict[str, list[float]]
 Player = Callable[[int], Iterator[int]]
@@ -147,7 +148,6 @@ def recurrent(bench: Bench) -> list[tuple[Rates, str]]:
 def pong(bench: Bench) -> list[tuple[Rates, str]]:
     """An untrained NatureCNN. The pool runs the loop of the Ray pool's actors in benchmarks/peers."""
     sys.path.insert(0, str(HERE.parent))
-    from benchmarks.peers.bench import ATARI_FLAGS
     from benchmarks.peers.making import make_agent
     from benchmarks.peers.workloads import WORKLOADS
 

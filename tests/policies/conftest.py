@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from farm.helper import Helper
-from farm.inputs.references import resolve_reference
 from farm.policies.checkpoints import find_policies
 from farm.policies.runtimes import build_actor
 from farm.policies.sources import capture_policy, policy_files, prepare_policy
@@ -14,6 +13,7 @@ from farm.rollout.planner import Planner
 from farm.rollout.runner import open_runner
 from farm.rollout.settings import Settings
 from farm.work import Batch
+from tests.in_process import NoHelper
 
 
 @pytest.fixture(scope="session")
@@ -55,17 +55,10 @@ def actor_of(helper):
     return actor_of
 
 
-class _ThisProcess:
-    """In place of the helper, which would import torch again."""
-
-    def call(self, function, *arguments, timeout=None):
-        return resolve_reference(function)(*arguments)
-
-
 @pytest.fixture(scope="session")
 def plan(tmp_path_factory):
     """The specs for a policy on a toy, or on `env`."""
-    planner = Planner(_ThisProcess())
+    planner = Planner(NoHelper())
 
     def plan(policy, observations="vector", actions="discrete", masks=False, **options):
         if "env" not in options:
@@ -82,7 +75,7 @@ def returns_of():
     """Plays a spec's first episodes here, and checks that some have the same bits alone."""
 
     def returns_of(spec, episodes=40, after_planning=lambda: None):
-        files = {key: Path(file.path) for key, file in spec.files(_ThisProcess()).items()}
+        files = {key: Path(file.path) for key, file in spec.files(NoHelper()).items()}
         after_planning()
         runner = open_runner(spec, 0, files)
         rows = runner.run(Batch(0, episodes))

@@ -68,6 +68,19 @@ def test_torch_episodes_have_the_same_bits_alone_and_in_company(
         assert play(actor, kind, [seed]) == {seed: together[seed]}
 
 
+@pytest.mark.parametrize("name", [name for name in TORCH if not name.startswith(("batch", "co", "shifting"))])
+def test_graphs_are_lowered_and_act_as_on_the_torch_path(name, saved, prepare, actor_of):
+    """The two paths share their random streams, so even sampled episodes agree."""
+    lowered, on_torch = (prepare(saved(name)[1], lower) for lower in ("all", "dense"))
+    assert (lowered.runtime, lowered.recurrent) == ("lowered", on_torch.recurrent)
+    for deterministic in (True, False):
+        actor = actor_of(lowered, deterministic)
+        ours = play(actor, KINDS[name], SEEDS)
+        theirs = play(actor_of(on_torch, deterministic), KINDS[name], SEEDS)
+        assert ours == {seed: pytest.approx(rewards, rel=1e-4, abs=1e-4) for seed, rewards in theirs.items()}
+        assert play(actor, KINDS[name], [7]) == {7: ours[7]}
+
+
 SAMPLED = [name for name in KINDS if not name.startswith(("ars", "td3", "ddpg", "steep", "batch"))]
 
 

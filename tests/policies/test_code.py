@@ -61,6 +61,12 @@ class Seeded(Unseeded):
         self.generator = np.random.default_rng(5)
 
 
+class Counter(Unmasked):
+    def __init__(self):
+        super().__init__()
+        self.action_space = gym.spaces.Box(0, 10, (1,), np.int32)
+
+
 def remembers_in_a_global(observation):
     CALLS.append(0)
     return len(CALLS) % 3
@@ -105,6 +111,11 @@ def test_the_environment_gets_floats_as_they_were_returned(dtype, plan, returns_
     assert returns_of(spec).tolist() == plain_returns(Unmasked(actions="box"), lambda: act).tolist()
 
 
+def test_a_float_for_a_box_of_integers_is_not_rounded(plan):
+    [spec] = plan(lambda observation: [2.9], env="tests.policies.test_code:Counter")
+    assert spec.policy.actions.dtype == "float64"
+
+
 def test_a_function_that_asks_for_the_masks_gets_them(plan, returns_of):
     env, [spec] = Toy(), plan(lambda observation, action_masks: action_masks.argmin(), masks=True)
     assert (
@@ -144,6 +155,8 @@ def test_draws_are_seeded_from_the_episode(policy, plan, returns_of):
         (lambda observation: observation, {}, r"not one action of Discrete\(4\)"),
         (lambda observation: None, {}, "returned None"),
         (f"{HERE}:CALLS", {}, "is a list, which is not a policy"),
+        (lambda observation, info: 0, {}, "must take one observation"),
+        (Unmasked, {}, "A class needs __call__"),
         (greedy, {"stochastic": True}, "no distribution"),
         (greedy, {"policy_output": "actions"}, "for ONNX and torch networks"),
         (greedy, {"loader": f"{HERE}:greedy"}, "--loader is for policies that are files"),

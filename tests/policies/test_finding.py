@@ -165,6 +165,22 @@ def test_unused_statistics_beside_an_off_policy_model_get_a_warning(tmp_path):
     assert only(model, normalize="none").statistics.warnings == ()
 
 
+@pytest.mark.parametrize("place", ["stats/obs.pkl", "vec_normalize", "logs/vecnormalize.pkl"])
+def test_unused_statistics_anywhere_in_the_run_get_a_warning(place, tmp_path):
+    for folder in ("run/checkpoints", "run/stats", "run/logs", "other/checkpoints"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "run" / place).write_bytes(STATISTICS)
+    for run, expected in (("run", 1), ("other", 0)):
+        model = write_zip(tmp_path / run / "checkpoints" / "model.zip", buffer_size=10)
+        assert len(only(model).statistics.warnings) == expected
+
+
+def test_a_name_too_long_to_take_a_suffix_is_a_name_like_any_other(tmp_path):
+    assert only(write_zip(tmp_path / f"{'a' * 250}.zip")).name == "a" * 250
+    with pytest.raises(BadInput, match="There is no policy"):
+        only(tmp_path / ("b" * 253))
+
+
 def zip_of(*members):
     def write(path):
         with zipfile.ZipFile(path, "w") as file:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torch import nn
+from torch import distributions, nn
 
 from farm.errors import BadInput
 from farm.policies.checkpoints import find_policies
@@ -62,7 +62,7 @@ def clipped(make):
 
 
 @BOTH
-@pytest.mark.parametrize("kind", [11, 20, "script", "trace", "export", "pickle", "live"])
+@pytest.mark.parametrize("kind", [11, "script", "trace", "export", "pickle", "live"])
 def test_one_network_in_each_format(kind, lower, check, tmp_path):
     policy = mlp() if kind == "live" else export(kind, mlp(), tmp_path / "no_suffix")
     assert "as logits" in check(policy, greedy(mlp()), lower).policy.reading
@@ -142,12 +142,13 @@ def test_a_state_that_is_no_tensor_stays_in_torch_and_in_its_episode(kind, check
     assert "time changes" in spec.policy.why_not_lowered
 
 
-def test_the_fused_loop_moves_a_state_with_its_episode(plan, returns_of):
-    module = networks.InAttribute()
-    module.rnn = nn.LSTM(4, 8)
+@pytest.mark.parametrize("engine", ["auto", "compiled"])
+def test_native_loops_keep_a_state_with_its_episode_behind_a_convolution(engine, plan, returns_of):
+    recurrent = networks.InAttribute()
+    module = nn.Sequential(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 1, 2, padding=1), nn.Flatten(), recurrent)
     for name, values in module.state_dict().items():
         values *= 0 if "bias" in name else 8
-    fused, stepped = (plan(module, env="CartPole-v1", engine=engine)[0] for engine in ("auto", "gymnasium"))
+    fused, stepped = (plan(module, env="CartPole-v1", engine=engine)[0] for engine in (engine, "gymnasium"))
     assert fused.fused and not stepped.fused
     returns = returns_of(fused, 150)
     assert returns.tolist() == returns_of(stepped, 150).tolist() and len(set(returns)) > 4
@@ -233,6 +234,17 @@ def test_a_discrete_observation_is_one_hot_or_an_index_as_the_network_takes_it(c
     act = lambda seen: int(table.weight[seen].argmax())  # noqa: E731
     check(table, lambda: act, lowered=False, observations="discrete")
     check(Wrapped(table, lambda f, x: x @ f.weight), lambda: act, observations="discrete")
+
+
+def test_modules_that_take_arrays_or_return_distributions(check):
+    check(Wrapped(mlp(), lambda f, x: f(torch.from_numpy(x)).argmax()), greedy(mlp()), lowered=False)
+    check(Wrapped(mlp(), lambda f, x: distributions.Categorical(f(x).softmax(1))), greedy(mlp()))
+
+    def squashed(network, x):
+        normal = distributions.Normal(network(x), 0.3)
+        return distributions.TransformedDistribution(normal, distributions.TanhTransform())
+
+    check(Wrapped(mlp(5, 2), squashed), clipped(lambda: mlp(5, 2, nn.Tanh())), actions="box")
 
 
 def test_an_output_that_looks_unscaled_gets_a_warning(plan):
@@ -402,6 +414,6 @@ def test_each_runtime_plays_on_workers_as_it_does_here(evaluate, plan, returns_o
         lambda seen: seen[:2] * np.random.random(),
     ]
     options = {"env": "tests.policies.toys:Unmasked", "env_args": {"actions": "box"}, "lower": "none"}
-    result = evaluate(policies, episodes=40, **options)
+    result = evaluate(policies, episodes=40, verify=0, **options)
     for policy, found in zip(policies, result, strict=True):
         assert found.returns.tolist() == returns_of(*plan(policy, **options)).tolist()

@@ -143,6 +143,22 @@ def test_only_statistics_from_another_moment_are_approximate(own_files, expected
     assert [spec.approximate for spec in specs] == [bool(spec.warnings) for spec in specs] == expected
 
 
+def test_statistics_that_are_given_are_judged_by_their_count_of_steps(prepare, tmp_path):
+    model = train(tmp_path, normalized())
+    assert not prepare(tmp_path / "final.zip", normalize=str(tmp_path / "vecnormalize.pkl")).approximate
+    model.learn(64, reset_num_timesteps=False).get_vec_normalize_env().save(tmp_path / "later.pkl")
+    assert prepare(tmp_path / "final.zip", normalize=str(tmp_path / "later.pkl")).approximate
+
+
+@pytest.mark.parametrize("env_id", ["BabyAI-Toy-v0", "MiniGrid-Toy-v0", "ToyNoFrameskip-v4", "Toy-v0"])
+def test_a_bare_zip_samples_where_the_zoo_does(env_id, saved, plan, monkeypatch):
+    monkeypatch.setitem(
+        gym.registry, env_id, gym.envs.registration.EnvSpec(env_id, "tests.policies.toys:Toy")
+    )
+    assert plan(saved("ppo")[1], env=env_id)[0].deterministic == (env_id == "Toy-v0")
+    assert plan(saved("ppo")[1], env=env_id, deterministic=True)[0].deterministic
+
+
 def test_normalised_rewards_alone_need_no_scalings(prepare, helper, tmp_path):
     train(tmp_path, normalized(norm_obs=False))
     assert list(policy_files(prepare(tmp_path), helper)) == ["network"]

@@ -162,9 +162,9 @@ def _identity(policy: PolicyArtifact) -> str:
 
 def fit_object(policy: PolicyArtifact, deterministic: bool, imports: list[str]) -> Fitted:
     """Runs in the helper process. `policy` has the environment's spaces, and `uses_masks` if it has masks."""
-    from farm.policies.models.fitting import fit_network
+    from farm.policies.models.fitting import NoCall, fit_network
     from farm.policies.runtimes.model import as_model
-    from farm.policies.runtimes.python import fit_python
+    from farm.policies.runtimes.python import fit_python, works_on_arrays
 
     for module in imports:
         import_module(module)
@@ -173,7 +173,12 @@ def fit_object(policy: PolicyArtifact, deterministic: bool, imports: list[str]) 
         fitted: Fitted = importlib.import_module("farm.policies.sb3.snapshots").fit_live(thing, policy)
         return fitted
     if model := as_model(thing):
-        return fit_network(model, policy, deterministic)
+        try:
+            return fit_network(model, policy, deterministic)
+        except NoCall:
+            # A module's forward may do its own conversion from NumPy.
+            if not (callable(thing) and works_on_arrays(thing, policy)):
+                raise
     if callable(thing) or hasattr(thing, "predict"):
         return fit_python(thing, replace(policy, output=""), deterministic), {}
     origin = f"{policy.loader} returned" if policy.loader else f"{policy.name} is"

@@ -25,6 +25,10 @@ from farm.spaces import Space
 from farm.work import FileRef
 
 
+class NoCall(BadInput):
+    """No way of giving a model the observation got as far as an output."""
+
+
 @dataclass(frozen=True)
 class Fit:
     """A model that plays an environment."""
@@ -116,7 +120,7 @@ def fit_model(
             f"{name} is a network, which needs arrays, and the environment's spaces are {observations} and "
             f"{actions}. Flatten them with --wrapper, or call the network from a function of your own."
         )
-    refusals: list[tuple[int, str]] = []
+    refusals: list[tuple[bool, str]] = []
     for ports in model.signatures(observations):
         attempt = _Attempt(model, ports, observations, actions)
         try:
@@ -125,7 +129,9 @@ def fit_model(
         except Misfit as misfit:
             refusals.append((bool(attempt.first_outputs), f"{attempt.describe()} {misfit}"))
     # The attempt that came furthest is likeliest to be what was meant.
-    raise BadInput(f"{name} does not fit the environment. {max(refusals, key=lambda each: each[0])[1]}")
+    gave_outputs, reason = max(refusals, key=lambda each: each[0])
+    kind = BadInput if gave_outputs else NoCall
+    raise kind(f"{name} does not fit the environment. {reason}")
 
 
 class _Attempt:

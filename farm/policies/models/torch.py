@@ -290,19 +290,12 @@ def _ports(name: str, space: Space, dtype: str) -> list[Port]:
 
 
 def _named_outputs(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Named by their keys, fields or places. A distribution gives what is needed to sample from it."""
+    """Named by their keys, fields or places."""
     prefix = f"{name}." if name else ""
     if isinstance(result, torch.Tensor):
         yield name or "output", result
-    elif isinstance(result, distributions.Independent):
-        yield from _named_outputs(result.base_dist, name)
-    elif isinstance(result, distributions.Categorical):
-        yield f"{prefix}logits", result.logits
-    elif isinstance(result, distributions.Normal):
-        yield f"{prefix}mean", result.loc
-        yield f"{prefix}log_std", result.scale.log()
     elif isinstance(result, distributions.Distribution):
-        yield f"{prefix}mode", result.mode
+        yield from _named_outputs(_parameters_of(result), name)
     elif hasattr(result, "items") or hasattr(result, "_asdict"):
         for key, each in (result._asdict() if hasattr(result, "_asdict") else result).items():
             yield from _named_outputs(each, f"{prefix}{key}")
@@ -311,6 +304,20 @@ def _named_outputs(result: Any, name: str = "") -> Iterator[tuple[str, torch.Ten
             yield from _named_outputs(each, f"{prefix}{place}")
     elif isinstance(result, np.ndarray | np.number | int | float):
         yield name or "output", torch.as_tensor(result)
+
+
+def _parameters_of(distribution: Any) -> dict[str, torch.Tensor]:
+    """What is needed to sample from it, if the kernel can, and otherwise its likeliest value."""
+    if isinstance(distribution, distributions.Independent):
+        return _parameters_of(distribution.base_dist)
+    if isinstance(distribution, distributions.Categorical):
+        return {"logits": distribution.logits}
+    if isinstance(distribution, distributions.Normal):
+        return {"mean": distribution.loc, "log_std": distribution.scale.log()}
+    likeliest = getattr(distribution, "base_dist", distribution).mode
+    for transform in getattr(distribution, "transforms", ()):
+        likeliest = transform(likeliest)
+    return {"mode": likeliest}
 
 
 def _clearing_methods(module: Any) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
+from farm.errors import BadInput
 from farm.helper import Helper
 from farm.policies import generators
 from farm.policies.actor import Actor, UnusableOutputs
@@ -70,6 +71,14 @@ def as_model(thing: Any) -> Model | None:
 
     if takes(getattr(thing, "predict", None), "deterministic"):
         return None
+    if (
+        not is_program
+        and getattr(getattr(thing, "forward", None), "__name__", "") == "_forward_unimplemented"
+    ):
+        raise BadInput(
+            "This torch module has no forward. Give the method that takes an observation and returns the "
+            "action, as in module:agent.act, or a function that calls it."
+        )
     if is_class:
         with (
             generators.borrowed_generators(),

@@ -179,7 +179,10 @@ def fit_python(thing: Any, policy: PolicyArtifact, deterministic: bool) -> Polic
     """Tries the code on probes, in the helper. `policy` has the environment's spaces and masks."""
     assert policy.observations and policy.actions
     has_predict = hasattr(thing, "predict")
-    called = thing.predict if has_predict else thing.__call__ if isinstance(thing, type) else thing
+    called = thing.predict if has_predict else thing
+    if isinstance(thing, type) and not has_predict:
+        called = next((vars(base)["__call__"] for base in thing.__mro__ if "__call__" in vars(base)), None)
+    _require_one_argument(called, policy.name, is_method=isinstance(thing, type))
     policy = replace(policy, runtime="python", uses_masks=policy.uses_masks and bool(mask_parameter(called)))
     policy = replace(policy, samples=has_predict and takes(called, "deterministic"))
     size = _pickled_size(thing)
@@ -202,6 +205,30 @@ def fit_python(thing: Any, policy: PolicyArtifact, deterministic: bool) -> Polic
     return replace(trial.policy, actions=trial.action_space())
 
 
+def _require_one_argument(called: Any, name: str, is_method: bool) -> None:
+    if called is None:
+        raise BadInput(
+            f"{name} is not an agent or a policy. A class needs __call__(observation), predict, or "
+            "batched_step(observations, rewards, dones, infos)."
+        )
+    try:
+        signature = inspect.signature(called)
+    except (TypeError, ValueError):
+        return
+    optional = ("state", "episode_start", "deterministic", *_MASK_NAMES)
+    options = dict.fromkeys(each for each in optional if each in list(signature.parameters)[1 + is_method :])
+    for count in {1, 1 + is_method}:
+        with contextlib.suppress(TypeError):
+            signature.bind(*range(count), **options)
+            return
+    raise BadInput(f"{name} takes {signature}. A policy must take one observation, and return one action.")
+
+
+def works_on_arrays(thing: Any, policy: PolicyArtifact) -> bool:
+    """Whether a call with one observation, as the environment gives it, returns an action."""
+    return bool(_Trial(thing, replace(policy, uses_masks=False), deterministic=True).actions)
+
+
 class _Trial:
     """One episode on probes, played twice with another in between.
 
@@ -222,11 +249,16 @@ class _Trial:
             self.repeats = [each.tobytes() for each in again] == [each.tobytes() for each in self.actions]
 
     def action_space(self) -> Space:
-        """The environment gets floats at the precision that the policy returns, as in a plain loop."""
-        if not self._space.dtype.startswith("float"):
+        """With the type that the policy returns, which is what a plain loop hands to the environment."""
+        if not self._space.dtype:
             return self._space
-        is_narrow = self.actions and all(each.dtype == np.float32 for each in self.actions)
-        return replace(self._space, dtype="float32" if is_narrow else "float64")
+        dtypes = {each.dtype for each in self.actions}
+        dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(np.int64, *dtypes)
+        if self._space.sizes and dtype.kind not in "iu":
+            dtype = np.dtype(np.int64)
+        if self._space.dtype.startswith("float") and dtype.kind != "f":
+            dtype = np.dtype(np.float64)
+        return replace(self._space, dtype=str(dtype))
 
     def _play(self, observations: Space, seed: int) -> list[np.ndarray]:
         probes, actions = probe_observations(observations, seed=seed), []
