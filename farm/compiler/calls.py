@@ -4,16 +4,17 @@ import ast
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from farm.compiler.expressions import is_method
 from farm.compiler.frames import Closure, Frame, defaults_by_name
 from farm.compiler.library import attributes, folding, iteration, objects, records
-from farm.compiler.library.registry import Entry, entry_for, name_of
-from farm.compiler.source import Definition, definition_of, scope_of
+from farm.compiler.library.registry import SUBROUTINES, Entry, entry_for, name_of
+from farm.compiler.source import Definition, Scope, definition_of, scope_of
 from farm.compiler.statements import Statements
-from farm.compiler.values import Const, Opaque, Ref, Struct, Union, Unsupported, Value, tuple_of
+from farm.compiler.subroutines import call_subroutine
+from farm.compiler.values import UNBOUND, Const, Opaque, Ref, Struct, Union, Unsupported, Value, tuple_of
 
 _NOT_INLINED = frozenset(
     [
@@ -31,8 +32,9 @@ _NOT_INLINED = frozenset(
     ]
 )
 """Their Python is a thin layer over native code. A refusal names the user's call, not their insides."""
-_MOST_RECURSIONS = 2
-_MOST_RECURSIONS_IN_LIBRARY = 10
+_MOST_RECURSIONS = 1
+_LIBRARY_FACTOR = 10
+"""The library recurses on types, which ends by itself."""
 
 Keywords = dict[str, Value]
 
@@ -83,6 +85,13 @@ class FrontEnd(Statements):
             given = {name: self.heap.describe(value) for name, value in function.keywords.items()}
             first = map(self.heap.describe, function.args)
             return self.call(self.heap.describe(function.func), *first, *arguments, **(given | keywords))
+        if hasattr(function, "dispatch") and hasattr(function, "registry") and arguments:
+            return self.split(
+                arguments[0],
+                lambda first: self.call(
+                    function.dispatch(attributes.python_class(first)), first, *arguments[1:], **keywords
+                ),
+            )
         if result := objects.call_generated(self, function, arguments, keywords):
             return result
         package = (getattr(function, "__module__", None) or "").partition(".")[0]
@@ -128,20 +137,62 @@ class FrontEnd(Statements):
     ) -> Value:
         values, scope = self._bind(node, defaults, arguments, keywords), scope_of(node)
         first = arguments[0] if arguments else None
+        call = (node, first.cell if isinstance(first, Ref) else None)
+        is_large = function in SUBROUTINES and not (parent or self.handlers)
+        if is_large or (node in self.known.recursive and not scope.is_generator):
+            key = (call, *(value.storable(self).key for value in values.values() if is_large))
+            return self._call_subroutine(key, node, function, parent, values)
 
         def run(consumer: Callable[[Value], Any] | None = None) -> Value:
             path = self.path_to(node, *(each.key for each in arguments))
             frame = Frame(path, scope, function, parent, first, consumer=consumer)
-            call = (node, first.cell if isinstance(first, Ref) else None)
-            if self._stack.count(call) > (
-                _MOST_RECURSIONS_IN_LIBRARY if frame.is_library else _MOST_RECURSIONS
-            ):
-                raise Unsupported("recursion. Write it as a loop, with a list for the work that is left")
+            if self._stack.count(call) > _MOST_RECURSIONS * (_LIBRARY_FACTOR if frame.is_library else 1):
+                self.decide(self.known.recursive, *[node] * (not frame.is_library))
+                raise Unsupported("recursion in a generator. Write it as a loop")
             unrolls = self.prefers_unrolling and (frame.is_library or bool(consumer))
             with self.changed(frame=frame, path=path, _stack=(*self._stack, call), prefers_unrolling=unrolls):
                 return self._run_body(node, values)
 
         return iteration.Generator(self, run) if scope.is_generator else run()
+
+    def _call_subroutine(
+        self,
+        key: Hashable,
+        node: Definition,
+        function: types.FunctionType,
+        parent: Frame | None,
+        values: Keywords,
+    ) -> Value:
+        """What a closure reads of the frames around it is handed over with its arguments."""
+        captured: Keywords = {}
+        for each in ast.walk(node):
+            if isinstance(each, ast.Nonlocal):
+                raise Unsupported(
+                    "`nonlocal` in a recursive function. Return the value, or keep it in a list"
+                )
+            if (
+                isinstance(each, ast.Name)
+                and each.id not in scope_of(node).names
+                and parent
+                and parent.owner(each.id)
+            ):
+                captured[each.id] = self.resolve(
+                    self.variables.get((parent.owner(each.id), each.id), UNBOUND)
+                )
+        itself = [
+            name for name, value in captured.items() if isinstance(value, Closure) and value.node is node
+        ]
+        defaults = [captured.pop(name).defaults for name in itself]
+
+        def body(cx: Any, received: dict[Any, Value]) -> Value:
+            outer = Frame(cx.path, Scope((*captured, *itself), frozenset(), False), function)
+            outer.enter(cx, received | {name: Closure(node, outer, defaults[0]) for name in itself})
+            first = next(iter(received.values()), None)
+            cx.frame = Frame(cx.path_to(node), scope_of(node), function, outer, first)
+            return cx._run_body(node, received)
+
+        in_order = {name: values[name] for name in scope_of(node).names if name in values}
+        return call_subroutine(self, key, {**in_order, **captured}, body)  # type: ignore[dict-item]
 
     def _run_body(self, node: Definition, values: Keywords) -> Value:
         frame, names = self.frame, list(self.variables)

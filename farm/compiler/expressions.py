@@ -1,6 +1,7 @@
 """Python's expressions."""
 
 import ast
+import functools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from farm.compiler.library import attributes, iteration, mappings, operators, re
 from farm.compiler.source import Definition, scope_of
 from farm.compiler.values import NONE, TRUE, Const, Struct, Unsupported, Value, boolean, tuple_of
 
+_MOST_STARRED = 4
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -200,17 +202,30 @@ class Expressions(Flow):
         function = self.evaluate(node.func)
         if function.key == Const(super).key:
             return self._super([self.evaluate(each) for each in node.args])
-        arguments = iteration.fixed_items(self, self._display(node.args))
-        if arguments is None:
-            raise Unsupported("*arguments of a length that varies")
+        given = self._display(node.args)
         keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            given = {keyword.arg: value} if keyword.arg else records.keywords_of(self, value)
-            if keywords.keys() & given.keys():
+            named = {keyword.arg: value} if keyword.arg else records.keywords_of(self, value)
+            if keywords.keys() & named.keys():
                 self.fail("a keyword argument twice")
-            keywords |= given
-        return self.call(function, *arguments, **keywords)
+            keywords |= named
+        if (arguments := iteration.fixed_items(self, given)) is not None:
+            return self.call(function, *arguments, **keywords)
+        if function.key == Const(zip).key:
+            return self.call(sequences.transposed, given, **keywords)
+
+        def with_count(count: int) -> Value:
+            with self.changed(path=self.path_to(count)):
+                return self.call(function, *iteration.unpack(self, given, count), **keywords)
+
+        length = self.call(len, given).code
+        self.guard(
+            self.compare("ult", length, _MOST_STARRED + 1), "*arguments of a length that varies widely"
+        )
+        return self.switch(
+            length, {count: functools.partial(with_count, count) for count in range(_MOST_STARRED + 1)}
+        )
 
     def _super(self, arguments: list[Value]) -> Value:
         if not arguments:

@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Self
 
 from farm.compiler.heap import Heap
-from farm.compiler.ir import Block, Builder, Condition
+from farm.compiler.ir import Block, Builder, Condition, Index
 from farm.compiler.values import (
     NONE,
     UNBOUND,
@@ -82,6 +82,13 @@ class Knowledge:
     """Places that make a list which is changed or kept. Other lists are like tuples."""
     unrolled: set[Hashable] = field(default_factory=set)
     """Loops whose body needs to know its counter."""
+    recursive: set[Hashable] = field(default_factory=set)
+    """Functions that call themselves."""
+    written_globals: set[tuple[int, str]] = field(default_factory=set)
+    """Variables of modules, classes and live closures that episodes set, by the owner's id and the name."""
+    spelled_out: set[Hashable] = field(default_factory=set)
+    """Places that format an integer, where the string is then looked at."""
+    signatures: dict[Hashable, Any] = field(default_factory=dict)
     loop_types: dict[Hashable, Value] = field(default_factory=dict)
     paths: dict[Hashable, int] = field(default_factory=dict)
     constants: dict[Hashable, Any] = field(default_factory=dict)
@@ -89,9 +96,8 @@ class Knowledge:
 
     def restarted(self) -> "Knowledge":
         """With the decisions, and without the types that were found before them."""
-        return Knowledge(
-            Heap(self.heap.tables, self.heap.varying), self.heap_lists, self.unrolled, paths=self.paths
-        )
+        heap = Heap(self.heap.tables, self.heap.varying)
+        return replace(self, heap=heap, signatures={}, loop_types={}, constants={}, must_restart=False)
 
 
 @dataclass
@@ -99,6 +105,8 @@ class Module:
     """What the functions of one pass share."""
 
     declarations: dict[str, str] = field(default_factory=dict)
+    functions: list[str] = field(default_factory=list)
+    subroutines: dict[Hashable, str] = field(default_factory=dict)
     pool: bytearray = field(default_factory=bytearray)
     """Floats and addresses. They are data, so that the machine code depends on neither."""
     bail_outs: dict[BailOut, int] = field(default_factory=lambda: {BailOut("", 0, "a path left undone"): 1})
@@ -109,14 +117,15 @@ class Module:
 class Flow(Builder):
     """The state of the path being compiled. The front end's subclass supplies `call` and `iterate`."""
 
-    def __init__(self, known: Knowledge, module: Module, path: int, is_strict: bool = False) -> None:
+    def __init__(self, known: Knowledge, module: Module, name: Hashable, is_strict: bool = False) -> None:
         """If `is_strict`, a fault in the compiler raises. Otherwise its path bails out."""
         super().__init__(module.declarations)
         self.known, self.module = known, module
         self.heap = known.heap
         self.variables: dict[Any, Value] = {}
         self.handlers: tuple[Handler, ...] = ()
-        self.path = path
+        self.depth: Index = 0
+        self.path = known.paths.setdefault(name, len(known.paths) + 1)
         """Numbers the chain of inlined calls and unrolled turns that leads here."""
         self.node: Any = None
         self.place = ("", 0)
@@ -129,6 +138,16 @@ class Flow(Builder):
         self._exits: dict[int, Block] = {}
         self._turns = self.reserve("i64")
         self.store("i64", _MOST_TURNS, self._turns)
+
+    def for_function(self, name: Hashable) -> Self:
+        """Another of its kind, for another function of the module."""
+        return type(self)(self.known, self.module, name, self._is_strict)
+
+    def decide(self, decisions: set[Any], *more: Hashable) -> None:
+        """Adds to one of the sets in `Knowledge`. If that is news, the next pass starts afresh."""
+        if not decisions.issuperset(more):
+            decisions.update(more)
+            self.known.must_restart = True
 
     def call(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
         """Compiles a call of a value, or of a Python callable."""
@@ -158,9 +177,7 @@ class Flow(Builder):
 
     def need_constants(self) -> None:
         """Asks for the loops around this path to be unrolled in the next pass."""
-        if not self.known.unrolled.issuperset(self.rolled_loops):
-            self.known.unrolled.update(self.rolled_loops)
-            self.known.must_restart = True
+        self.decide(self.known.unrolled, *self.rolled_loops)
 
     # Constants
 
@@ -241,6 +258,7 @@ class Flow(Builder):
     def end_path(self, error: Exception) -> NoReturn:
         """With a bail-out, if the error is about something that could not be compiled."""
         if isinstance(error, Unsupported):
+            self.decide(self.known.spelled_out, *getattr(error.args[0], "sites", ()))
             self.fail(str(error))
         if isinstance(error, Dead) or self._is_strict:
             raise error

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from farm.compiler.flow import Edge, Flow
+from farm.compiler.library import shared_variables
 from farm.compiler.source import Definition, Scope
 from farm.compiler.values import UNBOUND, Opaque, Unsupported, Value
 
@@ -51,25 +52,30 @@ class Frame:
         if owner := self.owner(name):
             value = cx.resolve(cx.variables.get((owner, name), UNBOUND))
             return cx.without(value, UNBOUND.key, f"the variable {name} before it is set")
-        return cx.heap.describe(self.live_value(name))
+        return shared_variables.read(cx, self._live_owner(name), name, lambda: self.live_value(name))
 
     def write(self, cx: Flow, name: str, value: Value) -> None:
-        owner = self.owner(name)
-        if (owner, name) not in cx.variables:
-            raise Unsupported(
-                f"a write to {name}, which all instances share. Keep it in an attribute of self"
-            )
-        cx.variables[owner, name] = value
+        if owner := self.owner(name):
+            cx.guard((owner, name) in cx.variables, f"a write to {name} after its function has returned")
+            cx.variables[owner, name] = value
+        else:
+            shared_variables.write(cx, self._live_owner(name), name, lambda: self.live_value(name), value)
 
     def live_value(self, name: str) -> Any:
         """Of a variable of the live function's closure, its module or the builtins."""
-        function = self.function
-        if name in function.__code__.co_freevars and function.__closure__:
-            return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-        for namespace in (function.__globals__, vars(builtins)):
+        owner = self._live_owner(name)
+        if isinstance(owner, types.CellType):
+            return owner.cell_contents
+        for namespace in (owner, vars(builtins)):
             if name in namespace:
                 return namespace[name]
         raise Unsupported(f"the name {name}, which is not defined")
+
+    def _live_owner(self, name: str) -> Any:
+        function = self.function
+        if name in function.__code__.co_freevars and function.__closure__:
+            return function.__closure__[function.__code__.co_freevars.index(name)]
+        return function.__globals__
 
     def mangled(self, name: str) -> str:
         """As Python renames `__private` in a class."""

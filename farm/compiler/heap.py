@@ -22,6 +22,7 @@ from farm.compiler.values import (
     Scalar,
     Struct,
     Value,
+    bound,
     join,
     word_types,
 )
@@ -242,7 +243,7 @@ class Heap:
             function = getattr(owner.cls, method.__name__, None)
         if function is None:
             return Const(method)
-        return Struct(types.MethodType, [Const(function), owner])
+        return bound(function, owner)
 
     def _describe_array(self, array: np.ndarray) -> Value:
         if array.dtype.kind in "US":

@@ -4,7 +4,7 @@ The front end writes a function several times over, and llvmlite's own builder i
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -53,10 +53,10 @@ class Builder:
         self.block = self.new_block()
         self._entry.end = f"br label %{self.block.label}"
 
-    def text(self, name: str) -> str:
-        """The finished function."""
+    def text(self, heading: str, more_parameters: Sequence[str] = ()) -> str:
+        """The finished function. The heading ends with its name."""
         blocks = "\n".join(block.text() for block in self.blocks)
-        return f"define i64 @{name}({PARAMETERS}) nounwind {{\n{blocks}\n}}"
+        return f"define {heading}({', '.join([PARAMETERS, *more_parameters])}) nounwind {{\n{blocks}\n}}"
 
     def new_name(self) -> str:
         self.names_used += 1

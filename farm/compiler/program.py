@@ -77,23 +77,26 @@ class Program:
         for self.passes in range(1, _MOST_PASSES):
             self.heap, self._module = known.heap, Module()
             self.heap.has_changed = False
-            functions = [self._compile(name, known) for name in self._entries]
+            for name in self._entries:
+                self._compile(name, known)
             self.heap.settle()
             if known.must_restart:
                 known = known.restarted()
             elif not self.heap.has_changed:
                 weights = '!0 = !{!"branch_weights", i32 2000, i32 1}'
-                parts = [f'target triple = "{cpu.TRIPLE}"', *self._module.declarations.values(), *functions]
+                parts = [
+                    f'target triple = "{cpu.TRIPLE}"',
+                    *self._module.declarations.values(),
+                    *self._module.functions,
+                ]
                 self.text = "\n".join([*parts, weights])
                 return
         raise Unsupported("state whose types never settle, such as a tuple that holds the last such tuple")
 
-    def _compile(self, name: str, known: Knowledge) -> str:
-        cx = FrontEnd(
-            known, self._module, known.paths.setdefault(name, len(known.paths) + 1), self._is_strict
-        )
+    def _compile(self, name: str, known: Knowledge) -> None:
+        cx = FrontEnd(known, self._module, name, self._is_strict)
         for edge in cx.attempt(
             lambda: cx.call(known.heap.describe(self._entries[name]), Scalar(int, "%lane"))
         ):
             edge.block.end = "ret i64 0"
-        return cx.text(name)
+        self._module.functions.append(cx.text(f"i64 @{name}"))

@@ -5,6 +5,7 @@ A value also serves as a type, and then its registers mean nothing.
 
 import enum
 import math
+import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -192,6 +193,11 @@ def boolean(condition: Condition, cls: type = bool) -> Value:
 
 def tuple_of(items: Sequence[Value]) -> Struct:
     return Struct(tuple, items)
+
+
+def bound(function: Any, owner: Value) -> Struct:
+    """A method. Those of different functions or owners stay apart in a union."""
+    return Struct(types.MethodType, [Const(function), owner], (id(function), owner.key))
 
 
 def is_number(value: Value) -> bool:

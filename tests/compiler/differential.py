@@ -23,6 +23,17 @@ def exactly(value):
     return type(value).__name__, float(value).hex() if isinstance(value, float | np.floating) else value
 
 
+def first_difference(expected, found):
+    if type(expected) is type(found) and isinstance(found, tuple | list) and len(expected) == len(found):
+        place = next(
+            i
+            for i, pair in enumerate(zip(expected, found, strict=True))
+            if exactly(pair[0]) != exactly(pair[1])
+        )
+        return f"[{place}] {first_difference(expected[place], found[place])}"
+    return f"Python gives {expected!r}, and compiled code {found!r}"
+
+
 def compiled_results(calls):
     """For each (function, cases) and each case: its result, or the place where it bailed out."""
     lanes = max(len(cases) for _, cases in calls)
@@ -45,22 +56,29 @@ def compiled_results(calls):
         ]
 
 
+def compare(function, cases, results):
+    """The wrong results, the needless bail-outs, and in how many cases Python does not raise."""
+    name = f"{function.__name__} at line {function.__code__.co_firstlineno}"
+    wrong, bail_outs, finished = [], [], 0
+    for case, (bail_out, result) in zip(cases, results, strict=True):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = function(*copy.deepcopy(case))
+        except Exception as error:
+            wrong += [] if bail_out else [f"{name}{case} raises {error!r}, but compiled gives {result!r}"]
+            continue
+        finished += 1
+        if bail_out:
+            bail_outs.append(f"{name}{case} bails out at line {bail_out.line}: {bail_out.reason}")
+        elif exactly(result) != exactly(expected):
+            wrong.append(f"{name}{case} differs: {first_difference(expected, result)}")
+    return wrong, bail_outs, finished
+
+
 def differences(calls, most_bail_outs=0.0):
-    """Descriptions of wrong results, and of functions that bail out too often where Python does not raise."""
+    """A wrong result of each function that has one, and a bail-out of each that has too many."""
     found = []
     for (function, cases), results in zip(calls, compiled_results(calls), strict=True):
-        name = f"{function.__name__} at line {function.__code__.co_firstlineno}"
-        bail_outs, wrong = [], []
-        for case, (bail_out, result) in zip(cases, results, strict=True):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    expected = function(*copy.deepcopy(case))
-            except Exception as error:
-                wrong += [] if bail_out else [f"{name}{case} raises {error!r}, but compiled gives {result!r}"]
-                continue
-            if bail_out:
-                bail_outs.append(f"{name}{case} bails out at line {bail_out.line}: {bail_out.reason}")
-            elif exactly(result) != exactly(expected):
-                wrong.append(f"{name}{case} gives {expected!r}, but compiled {result!r}")
+        wrong, bail_outs, _ = compare(function, cases, results)
         found += wrong[:1] + (bail_outs[:1] if len(bail_outs) > most_bail_outs * len(cases) else [])
     return found

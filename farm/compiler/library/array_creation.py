@@ -64,7 +64,7 @@ def as_array(cx: Flow, a: Value, dtype: Value = NONE) -> Value:
     """A union, if the dtype depends on what a list holds."""
     wanted = dtype_from(cx, dtype)
     if isinstance(a, Array):
-        return a if wanted in (None, a.dtype) else arrays.copied(cx, a, wanted, keeps_order=True)
+        return a if wanted is None or wanted == a.dtype else arrays.copied(cx, a, wanted, keeps_order=True)
 
     def build(found: Value) -> Value:
         result = arrays.new_array(cx, dtype_from(cx, found, float), _shape_of(cx, a).shape)

@@ -1,5 +1,6 @@
 """NumPy's functions that join, rearrange, search and compare arrays."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 @models()
 def _joined(parts: Any, axis: Any, dtype: Any) -> Any:
+    require(dtype is not None, "nothing to concatenate")
     shape, length = parts[0].shape, 0
     axis %= len(shape)
     for part in parts:
@@ -36,8 +38,13 @@ def _joined(parts: Any, axis: Any, dtype: Any) -> Any:
 
 
 @models(np.stack)
-def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    return np.concatenate([np.expand_dims(each, axis) for each in arrays], axis, dtype=dtype)
+def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    result = np.concatenate([np.expand_dims(each, axis) for each in arrays], axis, dtype=dtype)
+    if out is None:
+        return result
+    require(out.shape == result.shape and out.dtype == result.dtype, "np.stack into an array of another kind")
+    copy_into(out, result)
+    return out
 
 
 @models(np.hstack)
@@ -59,6 +66,98 @@ def _columns(tup: Any) -> Any:
 @models(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate((arr, values), axis)
+
+
+@models(type(np.r_).__getitem__)
+def _row_of(self: Any, key: Any) -> Any:
+    """`np.r_`, in which Python's own numbers give way to the arrays' dtype."""
+    parts = key if isinstance(key, tuple) else (key,)
+    require(self is np.r_ and not any(isinstance(part, slice | str) for part in parts), "np.r_ in this form")
+    kinds = [type(part)(0) if type(part) in (int, float) else np.asarray(part).dtype for part in parts]
+    return np.concatenate([np.atleast_1d(np.asarray(part, np.result_type(*kinds))) for part in parts])
+
+
+@models(np.dstack)
+def _depthwise(tup: Any) -> Any:
+    return np.concatenate([np.atleast_2d(each)[:, :, None] if np.ndim(each) < 3 else each for each in tup], 2)
+
+
+@models(np.split)
+def _split(ary: Any, indices_or_sections: Any) -> Any:
+    rows = np.asarray(ary)
+    if np.ndim(indices_or_sections):
+        ends = [0, *[int(end) for end in indices_or_sections], len(rows)]
+        return [rows[ends[i] : ends[i + 1]] for i in range(len(ends) - 1)]
+    require(indices_or_sections > 0 and len(rows) % indices_or_sections == 0, "a split into unequal parts")
+    size = len(rows) // indices_or_sections
+    return [rows[i * size : (i + 1) * size] for i in range(indices_or_sections)]
+
+
+@models(np.insert)
+def _insert(arr: Any, obj: Any, values: Any) -> Any:
+    row = flat(arr)
+    require(np.ndim(obj) == 0 and -len(row) <= obj <= len(row), "np.insert in this form")
+    return np.concatenate((row[:obj], flat(np.array(values, row.dtype)), row[obj:]))
+
+
+@models(np.swapaxes, np.ndarray.swapaxes)
+def _swap_axes(a: Any, axis1: Any, axis2: Any) -> Any:
+    one, other = axis1 % a.ndim, axis2 % a.ndim
+    return a.transpose([other if at == one else one if at == other else at for at in range(a.ndim)])
+
+
+@models(np.fromiter)
+def _from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = list(iter)
+    require(count in (-1, len(items)), "np.fromiter with another count")
+    return np.array(items, dtype)
+
+
+@models(np.ndindex)
+def _indices(*shape: Any) -> Any:
+    return itertools.product(
+        *[range(length) for length in (shape[0] if isinstance(shape[0], tuple) else shape)]
+    )
+
+
+@models(np.ndenumerate)
+def _with_indices(arr: Any) -> Any:
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
+@models(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    require(a.ndim == 2 and np.ndim(val) == 0, "np.fill_diagonal in this form")
+    for i in range(min(a.shape)):
+        a[i, i] = val
+
+
+@models(np.ufunc.at)
+def _apply_at(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
+    require(
+        a.ndim == 1 and np.ndim(indices) == 1 and np.asarray(indices).dtype.kind in "iu",
+        "ufunc.at in this form",
+    )
+    values = np.full(len(indices), b)
+    require(np.result_type(a.dtype, values.dtype) == a.dtype, "ufunc.at with values of another dtype")
+    for index, value in zip(np.array(indices), values, strict=True):
+        a[index] = ufunc(a[index], value)
+
+
+@models(np.percentile)
+def _percentile(a: Any, q: Any) -> Any:
+    require(type(q) in (int, float), "several percentiles at once")
+    return np.quantile(a, q / 100)
+
+
+@models(np.quantile)
+def _quantile(a: Any, q: Any) -> Any:
+    row = np.sort(a, None)
+    is_plain = type(q) is float and row.dtype in (np.dtype(np.float64), np.dtype(np.int64))
+    require(is_plain and 0 <= q <= 1 and len(row) > 0 and np.isfinite(row).all(), "a quantile in this form")
+    place = (len(row) - 1) * q
+    low, high, share = row[int(place)], row[min(int(place) + 1, len(row) - 1)], place - int(place)
+    return high - (high - low) * (1 - share) if share >= 0.5 else low + (high - low) * share
 
 
 @models(np.delete)

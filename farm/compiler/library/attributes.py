@@ -11,7 +11,7 @@ import numpy as np
 
 from farm.compiler import memory
 from farm.compiler.flow import Flow
-from farm.compiler.library import folding, scalars
+from farm.compiler.library import folding, scalars, shared_variables
 from farm.compiler.library.registry import emits, entry_for, whole_primitive
 from farm.compiler.values import (
     NONE,
@@ -24,6 +24,7 @@ from farm.compiler.values import (
     Unsupported,
     Value,
     boolean,
+    bound,
     options_of,
 )
 
@@ -106,7 +107,16 @@ def _of_constant(cx: Flow, owner: Value, name: str) -> Value:
     ):
         return _bind(cx, found, owner)
     attribute = getattr(thing, name, _MISSING)
-    return UNBOUND if attribute is _MISSING else cx.heap.describe(attribute)
+    if attribute is _MISSING:
+        return UNBOUND
+    return shared_variables.read(cx, _namespace(thing, name), name, lambda: attribute)
+
+
+def _namespace(thing: Any, name: str) -> Any:
+    """The module's dict or the class that has the attribute."""
+    if isinstance(thing, types.ModuleType):
+        return vars(thing)
+    return next((base for base in getattr(thing, "__mro__", ()) if name in vars(base)), None)
 
 
 def _of_object(cx: Flow, owner: Value, name: str) -> Value:
@@ -121,6 +131,8 @@ def _of_object(cx: Flow, owner: Value, name: str) -> Value:
         if isinstance(found, functools.cached_property):
             memory.set_field(cx, owner, name, value := cx.call(found.func, owner).storable(cx))
             return value
+        if found is not _MISSING and not hasattr(type(found), "__get__"):
+            return shared_variables.read(cx, _namespace(owner.cls, name), name, lambda: found)
         if found is not _MISSING and not isinstance(found, types.MemberDescriptorType):
             return _bind(cx, found, owner)
         if is_model and hasattr(owner.cls.python_class, name):
@@ -145,16 +157,16 @@ def _bind(cx: Flow, found: Any, owner: Value) -> Value:
         return cx.heap.describe(found.__func__)
     if isinstance(found, classmethod):
         cls = owner if isinstance(owner, Const) and isinstance(owner.value, type) else Const(owner.cls)
-        return Struct(types.MethodType, [Const(found.__func__), cls])
+        return bound(found.__func__, cls)
     if isinstance(found, _TUPLE_FIELD):
         return owner.items[found.__reduce__()[1][0]]
     if isinstance(found, types.GetSetDescriptorType):
         return cx.call(found, owner)
     if isinstance(found, types.FunctionType | types.MethodDescriptorType | types.WrapperDescriptorType):
-        return Struct(types.MethodType, [Const(found), owner])
+        return bound(found, owner)
     if hasattr(type(found), "__get__"):
         if entry_for(found):
-            return Struct(types.MethodType, [Const(found), owner])
+            return bound(found, owner)
         raise Unsupported(f"an attribute that is a {type(found).__name__}")
     return cx.heap.describe(found)
 
@@ -172,9 +184,11 @@ def write(cx: Flow, owner: Value, name: str, value: Value) -> None:
 @emits(object.__setattr__, splits=False)
 def _write_plainly(cx: Flow, owner: Value, name: Value, value: Value) -> Value:
     if isinstance(owner, Const) and isinstance(owner.value, type | types.ModuleType):
-        raise Unsupported(
-            f"a write to {name.value}, which all instances share. Keep it in an attribute of self"
-        )
+        present = vars(owner.value).get(name.value, _MISSING)
+        if present is _MISSING or callable(present):
+            raise Unsupported(f"a new attribute {name.value} of a class or a module. Keep it in one of self")
+        shared_variables.write(cx, _namespace(owner.value, name.value), name.value, lambda: present, value)
+        return NONE
     if not isinstance(owner, Ref) or owner.cls in MODELS:
         raise Unsupported(f"a write to {name.value} of {scalars.describe(owner)}")
     found = in_class(owner.cls, name.value)
@@ -191,7 +205,7 @@ def _write_plainly(cx: Flow, owner: Value, name: Value, value: Value) -> Value:
 
 def _name(cx: Flow, value: Value) -> str:
     if not (isinstance(value, Const) and isinstance(value.value, str)):
-        raise Unsupported("an attribute whose name is computed")
+        raise scalars.refusal(value, "as the name of an attribute")
     return value.value
 
 

@@ -11,7 +11,7 @@ from farm.compiler.flow import Flow
 from farm.compiler.heap import STAND_INS
 from farm.compiler.library import arrays, borrowed, scalars
 from farm.compiler.library.attributes import make
-from farm.compiler.library.registry import models, primitive, require
+from farm.compiler.library.registry import models, primitive, require, subroutine
 from farm.compiler.values import NONE, SCALARS, Array, Opaque, Scalar, Value, is_none
 
 UNSEEDED = "a random generator that reset does not seed. Draw from self.np_random"
@@ -181,6 +181,7 @@ class SeedSequence:
             _seed_sequence(self.entropy, spawn_key=(*self.spawn_key, first + i)) for i in range(n_children)
         ]
 
+    @subroutine
     def generate_state(self, n_words: int) -> Any:
         words = _words(self.entropy)
         if len(self.spawn_key):
@@ -252,6 +253,7 @@ def _pcg64(seed: Any = None) -> Any:
     return make(PCG64, _state=state, seed_seq=sequence)
 
 
+@subroutine
 def twister_from_word(seed: int) -> Any:
     """The state that the reference `init_genrand` makes."""
     state, word = np.zeros(_TWISTER_WORDS + 1, np.uint32), np.uint32(seed)

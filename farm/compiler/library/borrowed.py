@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,13 +69,18 @@ def _inner_loop(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> tuple[int, int
 
 def _agrees(ufunc: np.ufunc, dtypes: Sequence[np.dtype], loop: Callable[..., None], data: int | None) -> bool:
     generator = np.random.default_rng(0)
-    inputs = [(generator.random(_SAMPLES) * 3 + 0.1).astype(dtype) for dtype in dtypes[: ufunc.nin]]
+    cores = re.findall(r"\((.*?)\)", ufunc.signature or "")
+    ranks = [len(re.findall(r"\w", core)) for core in cores] or [1] * ufunc.nargs
+    inputs = [
+        (generator.random((_SAMPLES,) * rank) * 3 + 0.1).astype(dtype)
+        for dtype, rank in zip(dtypes[: ufunc.nin], ranks, strict=False)
+    ]
     with np.errstate(all="ignore"):
-        expected = np.atleast_1d(ufunc(*inputs))
+        expected = np.asarray(ufunc(*inputs))
     found = np.zeros_like(expected)
-    counts, steps = [_SAMPLES], [dtype.itemsize for dtype in dtypes]
-    if ufunc is np.matmul:
-        counts, steps = [1, 1, _SAMPLES, 1], [0, 0, 0, 0, steps[0], steps[1], 0, 0, 0]
+    counts, steps = [_SAMPLES], [stride for array in (*inputs, found) for stride in array.strides]
+    if cores:
+        counts, steps = [1, *counts * 3], [0] * ufunc.nargs + steps
     tables = [
         np.array(each, np.intp) for each in ([array.ctypes.data for array in (*inputs, found)], counts, steps)
     ]

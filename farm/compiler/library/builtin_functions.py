@@ -1,18 +1,23 @@
 """Python's builtins, and the standard library's functions on iterables."""
 
+import ast
 import bisect
+import contextlib
 import functools
 import heapq
 import itertools
 import math
 import operator
+import statistics
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from farm.compiler.flow import Flow
+from farm.compiler.heap import STAND_INS
 from farm.compiler.library import borrowed, scalars
 from farm.compiler.library.attributes import make, special_method
 from farm.compiler.library.registry import emits, models, primitive, require
@@ -22,11 +27,22 @@ _NOTHING = NotImplemented
 _SUMS_WITH_CARE = sys.version_info >= (3, 12)
 
 
+@functools.cache
+def _takes_one_element() -> bool:
+    """Whether this NumPy still lets an array of one element be a number."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(TypeError):
+        return float(np.ones(1)) == 1
+    return False
+
+
 def _number_type(cls: type, method_name: str) -> None:
     @emits(cls)
     def convert(cx: Flow, value: Value) -> Value:
         if isinstance(value, Array):
-            cx.guard(value.ndim == 0, f"{cls.__name__} of an array. Take its element, or call .item()")
+            cx.guard(
+                value.ndim == 0 or _takes_one_element(),
+                f"{cls.__name__} of an array. Take its element, or call .item()",
+            )
             return cx.call(cls, cx.call(np.ndarray.item, value))
         if isinstance(value, Opaque) and value.cls is cls:
             return value
@@ -156,6 +172,17 @@ def _with_error(total: Any, error: float) -> Any:
     return total + error if type(total) is float and error and math.isfinite(error) else total
 
 
+@models(statistics.mean)
+def _mean_of_integers(data: Any) -> Any:
+    numbers = list(data)
+    require(
+        len(numbers) > 0 and all(type(number) is int for number in numbers),
+        "statistics.mean of floats. Use np.mean",
+    )
+    total = sum(numbers)
+    return total / len(numbers) if total % len(numbers) else total // len(numbers)
+
+
 @models(any)
 def _any(iterable: Any) -> bool:
     for item in iterable:  # noqa: SIM110
@@ -261,6 +288,34 @@ class _Cursor:
             self._place += 1
             yield self._items[self._place - 1]
         self._place = -1
+
+
+class _Count:
+    """`itertools.count`."""
+
+    python_class = itertools.count
+    _next: Any
+    _step: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            number = self._next
+            self._next = number + self._step
+            yield number
+
+
+@models(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    return make(_Count, _next=start, _step=step)
+
+
+def _live_count(heap: Any, live: Any) -> Any:
+    model, ahead = _Count(), repr(live).removeprefix("count(").removesuffix(")").split(", ")
+    model._next, model._step = map(ast.literal_eval, [*ahead, "1"][:2])
+    return model
+
+
+STAND_INS[itertools.count] = _live_count
 
 
 @models(iter)

@@ -8,7 +8,7 @@ from typing import Any
 from farm.compiler.heap import STAND_INS, Heap
 from farm.compiler.library.attributes import make
 from farm.compiler.library.hashing import is_match, key_hash
-from farm.compiler.library.registry import models, require
+from farm.compiler.library.registry import models, require, subroutine
 from farm.compiler.values import Opaque, Unsupported
 
 _FREE = -1
@@ -142,6 +142,7 @@ class Table(Mapping):
         entry = self._entry(key, key_hash(key))
         return self._missing(key) if entry == _FREE else self._values[entry]
 
+    @subroutine
     def __setitem__(self, key: Any, value: Any) -> None:
         number = key_hash(key)
         entry = self._entry(key, number)
@@ -165,6 +166,7 @@ class Table(Mapping):
     def _missing(self, key: Any) -> Any:
         raise KeyError("a key that is not in its dict")
 
+    @subroutine
     def _entry(self, key: Any, number: int) -> int:
         mask = len(self._index) - 1
         place = _mixed(number) & mask
@@ -174,6 +176,7 @@ class Table(Mapping):
             place = (place + 1) & mask
         return entry
 
+    @subroutine
     def _link(self, number: int, entry: int) -> None:
         mask = len(self._index) - 1
         place = _mixed(number) & mask
@@ -181,6 +184,7 @@ class Table(Mapping):
             place = (place + 1) & mask
         self._index[place] = entry
 
+    @subroutine
     def _rebuild(self) -> None:
         size = 8
         while size < 4 * self._count:

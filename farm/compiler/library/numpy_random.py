@@ -1,16 +1,20 @@
 """`np.random.Generator`, and the older `RandomState` that `np.random`'s own functions draw from."""
 
+import enum
 import math
 import operator
 from typing import Any
 
 import numpy as np
 
+from farm.compiler.flow import Flow
 from farm.compiler.heap import STAND_INS
-from farm.compiler.library.array_creation import common_shape, flat, spread, unset
-from farm.compiler.library.attributes import make
+from farm.compiler.library import iteration
+from farm.compiler.library.array_creation import common_shape, flat, is_sequence, spread, unset
+from farm.compiler.library.attributes import make, python_class
 from farm.compiler.library.bit_generators import UNSEEDED, draw, next_double, twister_from_word
-from farm.compiler.library.registry import models, require
+from farm.compiler.library.registry import models, primitive, require
+from farm.compiler.values import Const, Ref, Value
 
 _OUT_OF_RANGE = "a parameter that its distribution refuses"
 _BINOMIAL_WORDS = 24
@@ -93,6 +97,17 @@ def _first_above(totals: Any, number: float) -> int:
     return place
 
 
+@primitive
+def _holds_objects(cx: Flow, items: Value) -> Value:
+    """Whether NumPy would make an array of objects of this list, and give back one of those very objects."""
+    kind = iteration.first_kind(cx, items) if is_sequence(items) else None
+    is_object = isinstance(kind, Ref) and not hasattr(kind.cls, "__len__")
+    is_member = (
+        kind is not None and issubclass(kind.cls, enum.Enum) and not issubclass(kind.cls, int | float | str)
+    )
+    return Const(is_object or is_member or (kind is not None and python_class(kind) is dict))
+
+
 class _Draws:
     """What the two have in common."""
 
@@ -144,6 +159,9 @@ class _Draws:
         return result
 
     def choice(self, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
+        if _holds_objects(a):
+            require(size is None, "several choices among objects. Choose their indices")
+            return a[self._choose(len(a), size, replace, p)]
         return self._choose(a if isinstance(a, int | np.integer) else np.asarray(a), size, replace, p)
 
     def _choose(self, items: Any, size: Any, replace: Any, p: Any) -> Any:

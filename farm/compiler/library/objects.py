@@ -44,7 +44,8 @@ def _instantiate(cx: Flow, cls: Any, arguments: Sequence[Value], keywords: Keywo
     if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag):
         return cx.call(_member, Const(cls), *arguments)
     if issubclass(cls, tuple) and getattr(cls.__new__, "__module__", "").startswith("namedtuple_"):
-        values = _bound(cx, cls._fields, cls._field_defaults, arguments, keywords)  # type: ignore[attr-defined]
+        defaults = {name: cx.heap.describe(each) for name, each in cls._field_defaults.items()}  # type: ignore[attr-defined]
+        values = _bound(cx, cls._fields, defaults, arguments, keywords)  # type: ignore[attr-defined]
         return Struct(cls, list(values.values()))
     if cls is types.SimpleNamespace:
         return memory.new_object(cx, cls, keywords)
@@ -77,7 +78,7 @@ def _has_no_fallback(cx: Flow, cls: Value) -> Value:
 def _bound(
     cx: Flow,
     names: Sequence[str],
-    defaults: Mapping[str, Any],
+    defaults: Keywords,
     arguments: Sequence[Value],
     keywords: Keywords,
 ) -> dict[str, Value]:
@@ -88,7 +89,7 @@ def _bound(
         is_right and all(name in given or name in defaults for name in names),
         "arguments that a class does not take",
     )
-    return {name: given.get(name) or cx.heap.describe(defaults[name]) for name in names}
+    return {name: given.get(name) or defaults[name] for name in names}
 
 
 def _of_named_tuple(cx: Flow, name: str, owner: Value, keywords: Keywords) -> Value | None:
@@ -126,7 +127,7 @@ def _initialise(cx: Flow, cls: Any, owner: Value, arguments: Sequence[Value], ke
     cx.guard(code.co_argcount + code.co_kwonlyargcount == len(taken) + 1, "a dataclass with an InitVar")
     cx.guard(len(arguments) < code.co_argcount, "arguments that a class does not take")
     optional = {
-        f.name: UNBOUND.value for f in fields if (f.default, f.default_factory) != (dataclasses.MISSING,) * 2
+        f.name: UNBOUND for f in fields if (f.default, f.default_factory) != (dataclasses.MISSING,) * 2
     }
     given = _bound(cx, [field.name for field in taken], optional, arguments, keywords)
     for field in fields:

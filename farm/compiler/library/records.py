@@ -50,9 +50,7 @@ def _stand_in(heap: Heap, live: dict[Any, Any]) -> Any:
 
 
 def _needs_table(cx: Flow, cell: Cell) -> NoReturn:
-    if not cx.heap.tables.issuperset(cell.origins):
-        cx.heap.tables.update(cell.origins)
-        cx.known.must_restart = True
+    cx.decide(cx.heap.tables, *cell.origins)
     raise Unsupported("a dict in a way that its other uses rule out")
 
 

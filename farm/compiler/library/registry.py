@@ -19,6 +19,7 @@ class Entry(NamedTuple):
 
 
 ENTRIES: dict[Any, Entry] = {}
+SUBROUTINES: set[Callable[..., Any]] = set()
 FAMILIES: list[Callable[[Any], Entry | None]] = []
 """For callables that cannot be listed, such as all ufuncs."""
 
@@ -41,6 +42,12 @@ def primitive(function: Callable[..., Value]) -> Callable[..., Any]:
 def whole_primitive(function: Callable[..., Value]) -> Callable[..., Any]:
     """A `primitive` that takes unions as they are."""
     return emits(function, splits=False)(function)
+
+
+def subroutine(function: _Function) -> _Function:
+    """Marks a large model, to be compiled once for each kind of its arguments and not for each call."""
+    SUBROUTINES.add(function)
+    return function
 
 
 def entry_for(function: Any) -> Entry | None:

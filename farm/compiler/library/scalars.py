@@ -55,6 +55,11 @@ def describe(value: Value) -> str:
     )
 
 
+def refusal(value: Value, context: str) -> Unsupported:
+    """For a value of a kind that this place cannot take."""
+    return Unsupported(value.what if isinstance(value, Opaque) else f"{describe(value)} {context}")
+
+
 def as_index(cx: Flow, value: Value) -> Index:
     """As `operator.index`."""
     if isinstance(value, Const):
@@ -91,7 +96,7 @@ def convert(cx: Flow, value: Value, cls: type, wraps: bool = False) -> Value:
     if isinstance(value, Const):
         return _convert_constant(cx, value.value, cls, wraps)
     if not is_number(value):
-        raise Unsupported(f"{describe(value)} where a number is needed")
+        raise refusal(value, "where a number is needed")
     old, new = kind_of(value.cls), kind_of(cls)
     if new == "b":
         return boolean(is_true(cx, value), cls)

@@ -134,6 +134,16 @@ def joined(*parts: Any) -> list[Any]:
     return [item for part in parts for item in part]
 
 
+def transposed(rows: Any, strict: Any = False) -> Iterator[Any]:
+    """`zip(*rows)`, for any number of rows."""
+    lengths = [len(row) for row in rows]
+    require(
+        not strict or min(lengths, default=0) == max(lengths, default=0), "a strict zip of different lengths"
+    )
+    for i in range(min(lengths, default=0)):
+        yield tuple([row[i] for row in rows])
+
+
 def _compare(op: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     if not _is_like(left, right):
         return NotImplemented

@@ -12,7 +12,7 @@ from farm.compiler.flow import Flow
 from farm.compiler.heap import STAND_INS, Buffer, Heap
 from farm.compiler.library.attributes import make
 from farm.compiler.library.hashing import is_match, key_hash
-from farm.compiler.library.registry import emits, models, require
+from farm.compiler.library.registry import emits, models, require, subroutine
 from farm.compiler.library.sequences import new_buffer
 from farm.compiler.values import NONE, Opaque, Unsupported, Value
 
@@ -59,9 +59,11 @@ class FrozenSet:
                 require(self._used == used, "a set that changes in a loop over it")
             place += 1
 
+    @subroutine
     def __contains__(self, key: Any) -> bool:
         return self._states[self._find(key, key_hash(key))] == _ACTIVE
 
+    @subroutine
     def _find(self, key: Any, number: int) -> int:
         """Where the key is, or else where it would go."""
         mask = len(self._states) - 1
@@ -82,6 +84,7 @@ class FrozenSet:
         self._used += 1
         self._keys[place], self._hashes[place], self._states[place] = key, number, _ACTIVE
 
+    @subroutine
     def _put_new(self, key: Any, number: int) -> None:
         mask = len(self._states) - 1
         start, perturb = number & mask, number
@@ -92,6 +95,7 @@ class FrozenSet:
                     return
             start, perturb = _next_place(start, perturb, mask)
 
+    @subroutine
     def _add(self, key: Any) -> None:
         number = key_hash(key)
         place = self._find(key, number)
@@ -101,6 +105,7 @@ class FrozenSet:
             if state == _UNUSED and self._fill * 5 >= (len(self._states) - 1) * 3:
                 self._resize(self._used * (2 if self._used > 50_000 else 4))
 
+    @subroutine
     def _discard(self, key: Any) -> bool:
         place = self._find(key, key_hash(key))
         if self._states[place] != _ACTIVE:
@@ -109,6 +114,7 @@ class FrozenSet:
         self._used -= 1
         return True
 
+    @subroutine
     def _resize(self, least: int) -> None:
         size = _SMALLEST
         while size <= least:
@@ -136,6 +142,7 @@ class FrozenSet:
         for key in items:
             self._add(key)
 
+    @subroutine
     def _take_over(self, other: Any) -> None:
         is_alike = len(self._states) == len(other._states) and other._fill == other._used
         for place in range(len(other._states)):
