@@ -19,7 +19,6 @@ from farm.kernels.network import Network
 from farm.policies.actor import Actor, GroupActor
 from farm.policies.device import digest_of_outputs
 from farm.policies.runtimes import NetworkRuntime, build_actor
-from farm.policies.runtimes.native import LoweredActor
 from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
@@ -119,7 +118,8 @@ class FusedPlayer:
         self._files = files
         self._network = network
         self._loop: NativeLoop | None = None
-        self._actor = cache(lambda: LoweredActor(network, spec.deterministic, spec.policy.uses_masks))
+        runtime = cast(NetworkRuntime, spec.runtime)
+        self._actor = cache(lambda: runtime.actor_for(network, spec.deterministic, spec.policy.uses_masks))
         self._weights: np.ndarray | None = None
 
     def native_loop(self) -> NativeLoop | None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from farm.helper import Helper
 from farm.kernels.network import Network
@@ -45,6 +45,10 @@ class NetworkRuntime(Runtime):
     """Its policies are a `Network`, which a native loop can play."""
 
     def network(self, policy: PolicyArtifact, files: Mapping[str, Path]) -> Network:
+        raise NotImplementedError
+
+    def actor_for(self, network: Network, deterministic: bool, uses_masks: bool) -> Any:
+        """An `Actor` for any network, with a `set_weights`."""
         raise NotImplementedError
 
 

@@ -21,7 +21,10 @@ class NativeRuntime(NetworkRuntime):
         return Network.load(files["network"])
 
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
-        return LoweredActor(self.network(policy, files), deterministic, policy.uses_masks)
+        return self.actor_for(self.network(policy, files), deterministic, policy.uses_masks)
+
+    def actor_for(self, network: Network, deterministic: bool, uses_masks: bool) -> "LoweredActor":
+        return LoweredActor(network, deterministic, uses_masks)
 
 
 class RandomRuntime(NativeRuntime):
