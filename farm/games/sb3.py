@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from farm.errors import BadInput
 from farm.games.interface import MASK, Role, has_mask, without_mask
 from farm.games.policy import NEVER, Distribution, Outputs, Policy
-from farm.kernels.network import Scaling
+from farm.kernels.network import ObservationNormalizer
 from farm.policies.sb3.archive import WEIGHTS
 from farm.policies.sb3.chain import Unreadable, read_chain
 from farm.policies.sb3.loading import load_model
@@ -31,7 +31,9 @@ _EXPLORING_STD = 0.2
 class Sb3Policy(Policy):
     """In a recurrent one only the layers after the LSTM learn, from what it gave as the games were played."""
 
-    def __init__(self, content: bytes, role: Role, shown: str, scalings: Mapping[str, Scaling]) -> None:
+    def __init__(
+        self, content: bytes, role: Role, shown: str, scalings: Mapping[str, ObservationNormalizer]
+    ) -> None:
         super().__init__(role)
         self._scalings = scalings
         self._zip = content

@@ -179,7 +179,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Scaling:
+class ObservationNormalizer:
     """VecNormalize for one array: clip((x - mean) / deviation, -clip, clip) in float64, then float32."""
 
     mean: np.ndarray
@@ -190,13 +190,15 @@ class Scaling:
         return ((values - self.mean) / self.deviation).clip(-self.clip, self.clip).astype(np.float32)
 
 
-def encode_scalings(scalings: dict[str, Scaling]) -> bytes:
+def encode_scalings(scalings: dict[str, ObservationNormalizer]) -> bytes:
     """The keys are those of a Dict observation, or "" for an array."""
     return msgspec.msgpack.encode(scalings, enc_hook=pack_array)
 
 
-def load_scalings(path: Path) -> dict[str, Scaling]:
-    return msgspec.msgpack.decode(path.read_bytes(), type=dict[str, Scaling], dec_hook=_unpack_array)
+def load_scalings(path: Path) -> dict[str, ObservationNormalizer]:
+    return msgspec.msgpack.decode(
+        path.read_bytes(), type=dict[str, ObservationNormalizer], dec_hook=_unpack_array
+    )
 
 
 def _unpack_array(_: type, packed: tuple[str, list[int], bytes]) -> np.ndarray:

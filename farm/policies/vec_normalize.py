@@ -17,7 +17,7 @@ from farm.errors import BadInput
 from farm.files import expand_home
 from farm.inputs.digests import read_file_ref, read_unchanged
 from farm.inputs.experiments import run_folder
-from farm.kernels.network import Scaling
+from farm.kernels.network import ObservationNormalizer
 from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact, StatisticsChoice
 from farm.policies.zoo.config import ZooRun
 from farm.spaces import Space
@@ -32,7 +32,7 @@ _ARRAY_PARTS = ("ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar")
 
 @dataclass(frozen=True)
 class Statistics:
-    scalings: dict[str, Scaling]
+    scalings: dict[str, ObservationNormalizer]
     """Empty if only rewards were normalised."""
     observations_seen: float
     num_envs: int
@@ -86,10 +86,12 @@ def read_statistics(content: bytes, shown: Path) -> Statistics:
     return statistics
 
 
-def _scaling(moments: Any, saved: Any) -> Scaling:
+def _scaling(moments: Any, saved: Any) -> ObservationNormalizer:
     mean, variance = (np.asarray(each, np.float64) for each in (moments.mean, moments.var))
     with np.errstate(invalid="ignore"):
-        return Scaling(mean, np.sqrt(variance + saved.epsilon).reshape(mean.shape), float(saved.clip_obs))
+        return ObservationNormalizer(
+            mean, np.sqrt(variance + saved.epsilon).reshape(mean.shape), float(saved.clip_obs)
+        )
 
 
 def _subclass_warning(origin: str, shown: Path) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from farm.kernels.network import Scaling, load_scalings
+from farm.kernels.network import ObservationNormalizer, load_scalings
 from farm.rollout.spec import RolloutSpec
 from farm.spaces import Observations, Space
 
@@ -31,7 +31,7 @@ class Transform:
 class Normalize(Transform):
     """VecNormalize, with its statistics fixed."""
 
-    def __init__(self, spaces: Mapping[str, Space], scalings: Mapping[str, Scaling]) -> None:
+    def __init__(self, spaces: Mapping[str, Space], scalings: Mapping[str, ObservationNormalizer]) -> None:
         self._scalings = {key: scaling for key, scaling in scalings.items() if key in spaces}
         self.spaces = dict(spaces)
         for key in self._scalings:
@@ -78,7 +78,12 @@ class ObservationPipeline:
     """Holds what the policy sees of each slot: normalised and stacked in either order, and transposed."""
 
     def __init__(
-        self, space: Space, slots: int, scalings: Mapping[str, Scaling], frames: int, wanted: Space | None
+        self,
+        space: Space,
+        slots: int,
+        scalings: Mapping[str, ObservationNormalizer],
+        frames: int,
+        wanted: Space | None,
     ) -> None:
         """`wanted` is the policy's own observation space, if it has one."""
         self.casts = True
@@ -145,7 +150,7 @@ def open_pipeline(spec: RolloutSpec, files: Mapping[str, Path], slots: int) -> O
     return pipeline
 
 
-def scalings_in(files: Mapping[str, Path]) -> dict[str, Scaling]:
+def scalings_in(files: Mapping[str, Path]) -> dict[str, ObservationNormalizer]:
     return load_scalings(files["scalings"]) if "scalings" in files else {}
 
 

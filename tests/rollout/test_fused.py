@@ -7,7 +7,7 @@ import pytest
 
 from farm.envs.backends.classic.array_env import ClassicEnv
 from farm.envs.backends.classic.fused import FAILED, TERMINATED, TRUNCATED, FusedLoop
-from farm.kernels.network import Layer, Scaling
+from farm.kernels.network import Layer, ObservationNormalizer
 from farm.policies.runtimes.native import LoweredActor
 from tests.kernels.networks import network_for
 
@@ -55,7 +55,11 @@ def assert_same_bits(found, expected):
 def test_gives_the_bits_of_its_parts_in_any_batch(env_id, arguments, kind, deterministic, is_scaled):
     network, rng = network_for(env_id, kind), np.random.default_rng(0)
     shape = network.observations.shape
-    scaling = Scaling(rng.normal(0, 0.1, shape), rng.uniform(0.05, 1, shape), 1.5) if is_scaled else None
+    scaling = (
+        ObservationNormalizer(rng.normal(0, 0.1, shape), rng.uniform(0.05, 1, shape), 1.5)
+        if is_scaled
+        else None
+    )
     settings = (env_id, arguments, network, scaling, deterministic, 40)
     fused, expected = FusedLoop(*settings), stepped_from_python(*settings)
     for count in (len(SEEDS), 0, 1, 8, 17, 50):

@@ -11,7 +11,7 @@ import numpy as np
 from farm.envs.outcomes import Outcomes
 from farm.envs.slots import Slots
 from farm.helper import Helper
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 from farm.registry import Registry
 
 if TYPE_CHECKING:
@@ -83,7 +83,11 @@ class Backend:
         return False
 
     def native_loop(
-        self, spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, Scaling]
+        self,
+        spec: "RolloutSpec",
+        factory: Path | None,
+        network: Network,
+        scalings: dict[str, ObservationNormalizer],
     ) -> NativeLoop | None:
         """In a worker, if it `fuses`. None if its own check fails there."""
         return None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farm.envs.backends import Backend, NativeLoop
 from farm.envs.slots import Slots
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 
 if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
@@ -57,7 +57,11 @@ class ClassicBackend(Backend):
         return not (spec.policy.uses_masks or spec.frame_stack > 1 or spec.reads_infos)
 
     def native_loop(
-        self, spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, Scaling]
+        self,
+        spec: "RolloutSpec",
+        factory: Path | None,
+        network: Network,
+        scalings: dict[str, ObservationNormalizer],
     ) -> NativeLoop:
         from farm.envs.backends.classic.fused import FusedLoop
 

@@ -18,7 +18,7 @@ from farm.kernels.codegen.kernel import Kernel
 from farm.kernels.codegen.memory import Array, Pointer, Record, local_array
 from farm.kernels.codegen.values import Value, clip, lane_numbers, where
 from farm.kernels.dense import TILE
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 from farm.kernels.policy import POLICY, PackedPolicy, decide, move_state
 
 _RUNNING = 3
@@ -32,18 +32,18 @@ _RULES = Record(
     deviation=Array(float),
     clip=float,
 )
-_UNSCALED = Scaling(np.zeros(1), np.ones(1), math.inf)
+_UNSCALED = ObservationNormalizer(np.zeros(1), np.ones(1), math.inf)
 
 
 class FusedLoop:
-    """It gives the bits of `LoweredActor`, `Scaling` and `ClassicEnv`. Each thread needs its own."""
+    """It gives the bits of `LoweredActor`, `ObservationNormalizer` and `ClassicEnv`. Each thread needs its own."""
 
     def __init__(
         self,
         env_id: str,
         arguments: Mapping[str, Any],
         network: Network,
-        scaling: Scaling | None,
+        scaling: ObservationNormalizer | None,
         deterministic: bool,
         max_steps: int,
     ) -> None:

@@ -16,7 +16,7 @@ from farm.envs.conditions import draws_arguments
 from farm.envs.slots import Slots
 from farm.errors import BadInput
 from farm.helper import Helper
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 
 if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
@@ -113,7 +113,11 @@ class CompiledBackend(Backend):
         return True
 
     def native_loop(
-        self, spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, Scaling]
+        self,
+        spec: "RolloutSpec",
+        factory: Path | None,
+        network: Network,
+        scalings: dict[str, ObservationNormalizer],
     ) -> NativeLoop | None:
         from farm.envs.backends.compiled.fused import open_loop
 

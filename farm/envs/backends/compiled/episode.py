@@ -23,7 +23,7 @@ from farm.envs.outcomes import SUCCESS, SUMMED, TERMINATED, TRUNCATED, look_up
 from farm.envs.slots import flat_mask
 from farm.envs.spec import EnvSpec
 from farm.kernels.dense import TILE
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 from farm.kernels.policy import PackedPolicy
 from farm.seeds import seed_global_generators
 from farm.spaces import Space
@@ -146,7 +146,13 @@ class Input:
     """How a part of an observation reaches the network, as `ObservationPipeline` and `flattener` have it."""
 
     def __init__(
-        self, part: Part, given: Space, taken: Space, scaling: Scaling | None, frames: int, rows: np.ndarray
+        self,
+        part: Part,
+        given: Space,
+        taken: Space,
+        scaling: ObservationNormalizer | None,
+        frames: int,
+        rows: np.ndarray,
     ):
         stacked = given.stacked(frames)
         self.part = part
@@ -190,7 +196,7 @@ class FusedEpisode(Episode):
         spec: "RolloutSpec",
         network: Network,
         policy: PackedPolicy,
-        scalings: dict[str, Scaling],
+        scalings: dict[str, ObservationNormalizer],
     ) -> None:
         super().__init__(instance, spec, np.zeros((TILE, *spec.info.actions.shape), policy.dtype))
         workspace = policy.record.values
@@ -208,7 +214,11 @@ class FusedEpisode(Episode):
         self.labels: Any = Shared(np.zeros((ROWS, len(self.slices), INFO_WORDS), np.int64))
 
     def _inputs(
-        self, spec: "RolloutSpec", network: Network, scalings: dict[str, Scaling], rows: np.ndarray
+        self,
+        spec: "RolloutSpec",
+        network: Network,
+        scalings: dict[str, ObservationNormalizer],
+        rows: np.ndarray,
     ) -> Iterator[Input]:
         given = spec.info.observations.parts or {"": spec.info.observations}
         parts = {part.key: part for part in self.parts}

@@ -21,7 +21,7 @@ from farm.kernels.codegen.kernel import Kernel
 from farm.kernels.codegen.memory import Array, Pointer, Record, local_array
 from farm.kernels.codegen.values import Value
 from farm.kernels.dense import TILE
-from farm.kernels.network import Network, Scaling
+from farm.kernels.network import Network, ObservationNormalizer
 from farm.kernels.policy import POLICY, PackedPolicy, decide
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ _LANES = Record(
 
 
 def open_loop(
-    spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, Scaling]
+    spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, ObservationNormalizer]
 ) -> "CompiledLoop | None":
     """None if the environment does not compile, or is not to be compiled yet."""
     try:
@@ -61,7 +61,11 @@ class CompiledLoop:
     """A `NativeLoop`. Episodes that bail out are left in `Outcomes.undone`, for the general loop."""
 
     def __init__(
-        self, spec: "RolloutSpec", factory: Path | None, network: Network, scalings: dict[str, Scaling]
+        self,
+        spec: "RolloutSpec",
+        factory: Path | None,
+        network: Network,
+        scalings: dict[str, ObservationNormalizer],
     ):
         """Raises `Unsupported` if most episodes bail out, and `Difference` if the proof fails."""
         self._spec = spec
