@@ -109,6 +109,8 @@ def _parts(thing: Any) -> list[Any]:
         return [value for base in own for value in vars(base).values()]
     if isinstance(thing, types.ModuleType) or not hasattr(thing, "__dict__"):
         return []
+    if "_modules" in vars(thing) and _is_library(type(thing)):
+        return [thing._modules]  # torch's and SB3's own modules draw from the global generator.
     # A space makes its generator on first use.
     lazy = [thing.np_random] if hasattr(type(thing), "sample") and hasattr(type(thing), "np_random") else []
     partial = [getattr(thing, name) for name in ("func", "args", "keywords") if hasattr(type(thing), name)]
@@ -118,5 +120,6 @@ def _parts(thing: Any) -> list[Any]:
 def _is_library(kind: type) -> bool:
     package = kind.__module__.partition(".")[0]
     return (
-        package in ("gymnasium", "numpy", "torch", "stable_baselines3") or package in sys.stdlib_module_names
+        package in ("gymnasium", "numpy", "torch", "stable_baselines3", "farm")
+        or package in sys.stdlib_module_names
     )

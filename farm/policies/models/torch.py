@@ -160,7 +160,7 @@ class TorchModel(Model):
 
     def _draws(self, feeds: Arrays, with_torch: bool) -> bool:
         module = self._fresh("")
-        own = generators.own_generators(module)
+        own = generators.own_generators(module) if self._has_generators else []
         with generators.borrowed_generators(), torch.no_grad():
             generators.seed_generators(0)
             before = [*generators.next_draws(with_torch), *map(generators.state_of, own)]
