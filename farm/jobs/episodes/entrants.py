@@ -115,8 +115,7 @@ class PairedJob(EpisodeJob, frozen=True, kw_only=True):
         return Plan([*plan.facts, *copied], [*self.cautions, *plan.warnings])
 
     def drive(self, engine: Engine) -> None:
-        for index, source in enumerate(self.sources):
-            _copy_rows(source, engine.run, task_name(index))
+        _copy_rows(self.sources, engine.run)
         if self.sources:
             self.check_stored_rows(engine.run, engine.helper)
         super().drive(engine)
@@ -127,16 +126,21 @@ class PairedJob(EpisodeJob, frozen=True, kw_only=True):
         return self.read(run, place, [range(gaps[0][0] if gaps else most)]).values
 
 
-def _copy_rows(source: Source, into: RunFolder, task: str) -> None:
-    if not into.results.missing(task, 0, source.episodes):
-        return
-    with RunFolder.open(Path(source.run)) as run:
-        if run.manifest.created != source.created:
-            raise BadInput(f"{source.run} now holds another run. Start a new comparison.")
-        for rows in run.results.batches(source.task, 0, source.episodes):
-            failures = run.results.failures(source.task, rows.start, rows.stop)
-            into.results.add(task, replace(rows, failures=failures), f"copied from {source.run}")
-    into.results.commit()
+def _copy_rows(sources: Sequence[Source], into: RunFolder) -> None:
+    """Each run is opened once, since a tournament has thousands of sources in one."""
+    lacking: dict[str, dict[str, Source]] = {}
+    for index, source in enumerate(sources):
+        if into.results.missing(task_name(index), 0, source.episodes):
+            lacking.setdefault(source.run, {})[task_name(index)] = source
+    for path, tasks in lacking.items():
+        with RunFolder.open(Path(path)) as run:
+            for task, source in tasks.items():
+                if run.manifest.created != source.created:
+                    raise BadInput(f"{path} now holds another run. Start a new one.")
+                for rows in run.results.batches(source.task, 0, source.episodes):
+                    failures = run.results.failures(source.task, rows.start, rows.stop)
+                    into.results.add(task, replace(rows, failures=failures), f"copied from {path}")
+        into.results.commit()
 
 
 class Entrants:

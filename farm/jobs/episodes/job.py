@@ -1,6 +1,7 @@
 """What every job that plays the episodes of some policies does: ask for them, resume, read and export."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -116,7 +117,8 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         if policy not in (None, *names):
             hint = did_you_mean(str(policy), names)
             raise BadInput(
-                f"The run has no policy {policy!r}.{hint} Name one with --policy, such as --policy {names[0]}"
+                f"The run has no policy {policy!r}.{hint} Name one with --policy, such as --policy "
+                + shlex.quote(names[0])
             )
         last = origins[-1][1]
         if cell is not None and last is None:

@@ -1,6 +1,7 @@
 """One episode again, in this process."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -151,7 +152,8 @@ def _only_place(job: EpisodeJob, policy: str | None, cell: int | None) -> int:
     names = list(dict.fromkeys(origins[place][0] for place in places))
     if len(names) > 1:
         raise BadInput(
-            f"The run has {len(names)} policies. Name one with --policy, such as --policy {names[0]}"
+            f"The run has {len(names)} policies. Name one with --policy, such as --policy "
+            + shlex.quote(names[0])
         )
     if len(places) > 1:
         raise BadInput(
