@@ -19,7 +19,7 @@ from farm.envs.instance import Instance
 from farm.envs.layers import MONITOR, full_name, layers, may_outlast_time_limit, time_limit_of
 from farm.envs.mixture import members_of
 from farm.envs.multi_agent import RandomPlay
-from farm.envs.scoring import uncounted_wrappers
+from farm.envs.scoring import counted_reward_wrappers, uncounted_wrappers
 from farm.envs.slots import Slots
 from farm.envs.spec import EnvInfo, EnvSpec
 from farm.errors import BadInput
@@ -80,6 +80,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         actions=Space.of(env.action_space),
         time_limit=time_limit,
         may_outlast_limit=any(map(may_outlast_time_limit, stacks)),
+        reward_wrappers=counted_reward_wrappers(stack[0], instance.score and instance.score.layer),
         uncounted_wrappers=uncounted_wrappers(stack[0], instance.score.layer) if instance.score else [],
         stock=stock,
         bare=bool(registered) and all(type(layer) in _ADDED_BY_MAKE for layer in stack[:-1]),

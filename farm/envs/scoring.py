@@ -46,6 +46,12 @@ def uncounted_wrappers(env: Any, scored: Any) -> list[str]:
     return [type(layer).__name__ for layer in outside if not passes_rewards_on(layer)]
 
 
+def counted_reward_wrappers(env: Any, scored: Any) -> list[str]:
+    """Those whose rewards make up the return."""
+    counted = layers(env if scored is None else scored)
+    return [type(layer).__name__ for layer in counted if isinstance(layer, gym.RewardWrapper)]
+
+
 def ends_on_each_life(env: Any) -> bool:
     return any(map(ends_each_life, layers(env)))
 

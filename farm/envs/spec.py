@@ -99,6 +99,8 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     time_limit: int | None
     may_outlast_limit: bool = False
     """A wrapper outside the time limit may take several decisions for one of its steps."""
+    reward_wrappers: list[str] = []
+    """Those whose rewards make up the return."""
     uncounted_wrappers: list[str] = []
     """Those that may change rewards, and lie outside the point where the return is taken."""
     stock: bool

@@ -20,6 +20,7 @@ from farm.api.live_envs import copier
 from farm.envs.instance import Instance
 from farm.envs.spec import EnvSpec
 from farm.inputs.wrappers import WrapperSpec
+from farm.jobs.episodes.plan import places_by_environment
 from tests.envs.differential import parts
 from tests.in_process import play
 from tests.policies.folders import write_settings
@@ -115,6 +116,12 @@ def test_a_wrapper_flag_counts_as_in_a_factory_and_a_zoo_s_wrapper_does_not():
     trained = Instance(EnvSpec(id=f"{__name__}:Paid", wrappers=[WrapperSpec(f"{PARTS}:Scale")]), None)
     trained.reset(0)
     assert (trained.step(0)[1], trained.score.total) == (0.5, 5)
+
+
+def test_scores_behind_a_reward_wrapper_are_not_compared_with_the_others():
+    flags = [[], ["gymnasium.wrappers:FlattenObservation"], [f"{PARTS}:Scale"]]
+    specs = [play("random", f"{__name__}:Paid", wrappers=wrappers).spec for wrappers in flags]
+    assert list(places_by_environment(specs).values()) == [[0, 1], [2]]
 
 
 def test_an_end_that_the_monitor_has_not_seen_is_no_end():

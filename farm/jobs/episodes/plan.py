@@ -86,7 +86,7 @@ def _tallied(texts: Iterable[str]) -> str:
 
 
 def places_by_environment(specs: Sequence[RolloutSpec]) -> dict[str, list[int]]:
-    """Each name says only as much as tells it from the others. Scores are taken inside wrappers."""
+    """Each name says only as much as tells it from the others. Only wrappers that change the score count."""
     groups = defaultdict(list)
     for place, spec in enumerate(specs):
         env = spec.env
@@ -94,7 +94,8 @@ def places_by_environment(specs: Sequence[RolloutSpec]) -> dict[str, list[int]]:
             f"{key}={value!r}" for key, value in sorted((env.arguments | env.conditions).items())
         )
         simulator = f"on {spec.backend.title}" if spec.backend.has_own_episodes else ""
-        groups[env.id, arguments, simulator, f"cut at {spec.max_steps:,} steps"].append(place)
+        rewards = "" if env.monitored else ", ".join(spec.info.reward_wrappers)
+        groups[env.id, arguments, simulator, rewards, f"cut at {spec.max_steps:,} steps"].append(place)
     return {_name(key, list(groups)): places for key, places in groups.items()}
 
 
