@@ -54,7 +54,8 @@ class Trial:
         report = farm_json("eval", *self.policies, *self.flags("one"), cwd=self.folder)
         assert [result["device"] for result in report["results"]] == ["cuda"] * 3
         assert report["verified"]
-        assert not report["warnings"], report["warnings"]
+        # The policies are untrained, and farm notices.
+        assert all("random actions" in warning for warning in report["warnings"]), report["warnings"]
 
     def two_and_four_workers_a_gpu_give_the_same_export(self):
         for each in (2, 4):

@@ -41,14 +41,17 @@ class Machine:
         held, seen = [lease.id for queue in self.queues for lease in queue], self.seen
         self._report(lambda: self._reconcile(held, seen))
 
-    def kill_worker(self, index, unit):
+    def kill_worker(self, index, unit, machine_fault=False):
         queue = self.queues[index]
         if queue:
             (running, *waiting), queue[:] = queue, []
 
             def report():
                 self.scheduler.release(self.host, [lease.id for lease in waiting], self.world.now)
-                self.scheduler.crash(self.host, running.id, unit, "died", self.world.now)
+                if machine_fault:
+                    self.scheduler.fault(self.host, running.id, self.world.now)
+                else:
+                    self.scheduler.crash(self.host, running.id, unit, "died", self.world.now)
 
             self._report(report)
 

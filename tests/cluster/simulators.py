@@ -110,6 +110,9 @@ class Faulty(Plain):
         settings = self.settings
         if os.environ["CUDA_VISIBLE_DEVICES"] in settings.get("lost_gpus", ()):
             raise RuntimeError("CUDA error: unspecified launch failure\nCompile with TORCH_USE_CUDA_DSA")
+        if unit == 7 and (counter := settings.get("oom_counter")) and Path(counter).stat().st_size < 3:
+            note(counter)
+            os.kill(os.getpid(), signal.SIGKILL)
         if unit == settings.get("greedy"):
             np.empty(2**60, np.uint8)
         if unit == 7 and (flag := Path(settings.get("once", "/absent"))).exists():

@@ -160,3 +160,26 @@ def test_a_resumed_run_with_only_deadly_units_left_fails_them_instead_of_stoppin
     world.add(0.01, 0.01)
     world.run()
     assert world.failed == set(range(0, 40, 2))
+
+
+def test_tasks_keep_to_their_workers_and_faults_of_the_machine_fail_no_unit():
+    for seed in range(300):
+        rng = random.Random(seed)
+        grain = rng.choice([1, 4])
+        wanted = {functools.partial(Work, grain, 1, 16): grain * rng.randint(1, 15) for _ in range(3)}
+        poison = rng.sample(range(40), rng.choice([0, 1]))
+        world = World(rng, wanted, rng.choice([0.01, 0.2]), 0.1, 0.02, poison)
+        machines = [world.add(*(rng.choice([0.01, 0.1]) for _ in range(3))) for _ in range(2)]
+        slots = [slot for machine in machines for slot in machine.host.slots]
+        for order in world.scheduler.orders.values():
+            world.scheduler.restrict(order.work, frozenset(rng.sample(slots, rng.randint(1, 4))))
+        for _ in range(rng.randrange(30)):
+            fault = functools.partial(rng.choice(machines).kill_worker, rng.randrange(3), None, True)
+            world.later(rng.expovariate(1), fault)
+        world.run()
+
+        everything = {(task, unit): 1 for task, units in enumerate(wanted.values()) for unit in range(units)}
+        assert world.stored == everything, seed
+        assert {unit // grain for unit in world.failed} <= {unit // grain for unit in poison}, seed
+        assert all(lease.slot in lease.order.work.slots for lease in world.grants), seed
+        assert all(lease.start % grain == lease.stop % grain == 0 for lease in world.grants), seed

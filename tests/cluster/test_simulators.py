@@ -186,6 +186,26 @@ def test_a_unit_that_no_machine_can_hold_stops_the_run_after_the_others(start_fa
     assert not watch.failures
 
 
+def test_the_out_of_memory_killer_blames_no_unit_and_a_slow_step_is_mentioned(
+    start_farm, tmp_path, monkeypatch
+):
+    (tmp_path / "kills").touch()
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys\nsys.path.append({str(ROOT)!r})\nfrom farm.process import resources\n"
+        f"resources.oom_kills = lambda: os.stat({str(tmp_path / 'kills')!r}).st_size\n"
+        "if 'launched' in str(sys.orig_argv):\n"
+        "    from farm.cluster.host import pool\n"
+        "    pool.SLOW_SECONDS, pool._FAULT_PAUSES = 0.2, [0]\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    collector = start_farm(workers=1)
+    watch = Watch(collector).submit(task("Faulty", {"oom_counter": str(tmp_path / "kills")}), 7, 8).finish()
+    assert values(watch) == {7: 7}
+    assert "was killed for lack of memory" in watch.notices()
+    watch = Watch(collector).submit(task("Plain", {"seconds": 0.7}, stall_seconds=600), 0, 1).finish()
+    assert "has been in one step for 0.2 s, and is given 600 s" in watch.notices()
+
+
 def wrapped(cause):
     error = ValueError("the simulator failed")
     error.__cause__ = cause

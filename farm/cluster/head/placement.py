@@ -194,7 +194,8 @@ class Placement:
         if needs.uses_gpu is None:
             return [] if self._awaits_gpu else self._slots(session, (CPU, CUDA))
         if not needs.uses_gpu:
-            return self._slots(session, (CPU, CUDA, SPARE))
+            # The run's own kind comes first, so that tasks with the same limit get the same workers.
+            return list(dict.fromkeys(self.own_kind(session) + self._slots(session, (CPU, CUDA, SPARE))))
         if session in needs.matched:
             return self.own_kind(session) + self.other_kind(session)
         return self.own_kind(session)
