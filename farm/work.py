@@ -112,9 +112,6 @@ def unwatched_heartbeat() -> memoryview:
     return memoryview(bytearray(16)).cast("q")
 
 
-unwatched_pulse = unwatched_heartbeat
-
-
 @dataclass(frozen=True)
 class Batch:
     """What a runner is asked to compute."""

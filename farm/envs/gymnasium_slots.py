@@ -18,7 +18,7 @@ from farm.envs.spec import EnvSpec
 from farm.errors import BadInput, describe_failure
 from farm.process.resources import held_memory
 from farm.spaces import Observations, Space
-from farm.work import unwatched_pulse
+from farm.work import unwatched_heartbeat
 
 _PICTURE_MODES = ("rgb_array", "pixel")
 """NetHack has the second."""
@@ -49,7 +49,7 @@ class GymnasiumSlots(Slots):
         self._lives_lost = [0] * count
         self._observations = _buffer(self.observation_space, count)
         self._store = _writer(self._observations)
-        self.watch(unwatched_pulse(), [-1] * count)
+        self.watch(unwatched_heartbeat(), [-1] * count)
 
     def begin_batch(self) -> int:
         if not self.budget:
@@ -63,13 +63,13 @@ class GymnasiumSlots(Slots):
             made = sum(instance is not None for instance in self._instances)
             self.budget.end_batch(made, self._build_seconds, self._step_seconds)
 
-    def watch(self, pulse: Any, units: list[int]) -> None:
-        self._pulse, self._units = pulse, units
+    def watch(self, heartbeat: Any, units: list[int]) -> None:
+        self._heartbeat, self._units = heartbeat, units
 
     def reset(self, slots: np.ndarray, seeds: np.ndarray) -> Observations:
         for row, (slot, seed) in enumerate(zip(slots.tolist(), seeds.tolist(), strict=True)):
-            self._pulse[0] += 1
-            self._pulse[1] = self._units[slot]
+            self._heartbeat[0] += 1
+            self._heartbeat[1] = self._units[slot]
             instance = self._ready(slot)
             self._lives_lost[slot] = 0
             try:
@@ -79,20 +79,20 @@ class GymnasiumSlots(Slots):
                 raise
             except Exception as error:
                 self._fail(slot, error)
-        self._pulse[1] = -1
+        self._heartbeat[1] = -1
         return _first(self._observations, len(slots))
 
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
         instances, infos, store = self._instances, self._infos, self._store
-        pulse, units, listed = self._pulse, self._units, slots.tolist()
+        heartbeat, units, listed = self._heartbeat, self._units, slots.tolist()
         rewards = [0.0] * len(listed)
         terminated, truncated = np.zeros(len(listed), bool), np.zeros(len(listed), bool)
         began = time.perf_counter()
         for row, slot, action in zip(range(len(listed)), listed, actions, strict=True):
-            pulse[0] += 1
-            pulse[1] = units[slot]
+            heartbeat[0] += 1
+            heartbeat[1] = units[slot]
             try:
                 observation, reward, ended, cut, infos[slot] = instances[slot].step(action)
                 store(row, observation)
@@ -101,7 +101,7 @@ class GymnasiumSlots(Slots):
                     terminated[row], truncated[row] = bool(ended), bool(cut)
             except Exception as error:
                 self._fail(slot, error)
-        pulse[1] = -1
+        heartbeat[1] = -1
         self._step_seconds += time.perf_counter() - began
         if self._scored:
             self._find_restarts(listed)

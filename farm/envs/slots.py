@@ -78,7 +78,7 @@ class Slots:
     def end_batch(self) -> None:
         pass
 
-    def watch(self, pulse: Any, units: list[int]) -> None:
+    def watch(self, heartbeat: Any, units: list[int]) -> None:
         """`units` is kept up to date with each slot's episode, for blaming a crash or a hang."""
 
     def reset(self, slots: np.ndarray, seeds: np.ndarray) -> Observations:

@@ -15,7 +15,7 @@ from farm.games.spec import GameSpec, make_game
 from farm.inputs.user_code import import_own_code
 from farm.kernels.streams import normals, uniforms
 from farm.policies.vec_normalize import load_statistics
-from farm.work import FileRef, unwatched_pulse
+from farm.work import FileRef, unwatched_heartbeat
 
 EVERYONE = slice(None)
 
@@ -53,12 +53,12 @@ class Trajectory:
 
 
 @torch.no_grad()
-def play(game: Game, seats: Sequence[Seat], seeds: np.ndarray, pulse: Any = None) -> list[Trajectory]:
-    pulse = unwatched_pulse() if pulse is None else pulse
+def play(game: Game, seats: Sequence[Seat], seeds: np.ndarray, heartbeat: Any = None) -> list[Trajectory]:
+    heartbeat = unwatched_heartbeat() if heartbeat is None else heartbeat
     trajectories = [Trajectory() for _ in seats]
     views = game.reset(seeds)
     for step in range(MOST_STEPS):
-        pulse[0] += 1
+        heartbeat[0] += 1
         actions, draws = {}, {}
         for number, (name, role) in enumerate(game.roles.items()):
             shape, stream = views[name].acting.shape, 2 * (step * len(game.roles) + number)

@@ -22,7 +22,7 @@ SEGMENT_SECONDS = 3.0
 class Trainer:
     """What a segment drives."""
 
-    def update(self, number: int, pulse: Any) -> dict[str, float]:
+    def update(self, number: int, heartbeat: Any) -> dict[str, float]:
         """Returns a point of the training curves."""
         raise NotImplementedError
 
@@ -66,14 +66,14 @@ def run_segment(batch: Batch, begin: Callable[[bytes], Trainer]) -> Columns:
     """`begin` takes the state to go on from, at first empty. A batch with no segment is the canary."""
     if not batch.inputs:
         trainer = begin(b"")
-        trainer.update(0, batch.pulse)
+        trainer.update(0, batch.heartbeat)
         return {"weights": [hashlib.sha256(trainer.state()).digest()]}
     segment = msgspec.msgpack.decode(blobs(batch.inputs, "segment")[0], type=TrainingSegment)
     trainer = begin(segment.state)
     began = time.monotonic()
     points = []
     for number in range(segment.start, segment.stop):
-        points.append(trainer.update(number, batch.pulse))
+        points.append(trainer.update(number, batch.heartbeat))
         if time.monotonic() - began > SEGMENT_SECONDS:
             break
     arrived = segment.start + len(points) == segment.stop

@@ -16,7 +16,7 @@ from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import ObservationPipeline
 from farm.seeds import SEED_COUNT
 from farm.spaces import Observations
-from farm.work import unwatched_pulse
+from farm.work import unwatched_heartbeat
 
 _MOST_STARTS_IN_VAIN = 100
 
@@ -39,10 +39,10 @@ class EpisodeLoop:
         self.observers = observers
         self.assign = assign
 
-    def run(self, actor: Actor, seeds: np.ndarray, pulse: Any = None, first_unit: int = 0) -> Outcomes:
+    def run(self, actor: Actor, seeds: np.ndarray, heartbeat: Any = None, first_unit: int = 0) -> Outcomes:
         """One row for each seed. `first_unit` is the first episode's number, for blaming a crash."""
         outcomes = Outcomes(len(seeds), self.spec.metrics, self.spec.slices)
-        batch = _Pass(self, actor, seeds, outcomes, pulse or unwatched_pulse(), first_unit)
+        batch = _Pass(self, actor, seeds, outcomes, heartbeat or unwatched_heartbeat(), first_unit)
         try:
             batch.play()
         except BadInput:
@@ -54,7 +54,7 @@ class EpisodeLoop:
                 if is_inseparable:
                     outcomes.fail(index, describe_failure(error))
                 else:
-                    alone = self.run(actor, seeds[index : index + 1], pulse, first_unit + index)
+                    alone = self.run(actor, seeds[index : index + 1], heartbeat, first_unit + index)
                     outcomes.paste(index, alone)
         return outcomes
 
@@ -78,7 +78,13 @@ class _Pass:
     """The state of one batch."""
 
     def __init__(
-        self, loop: EpisodeLoop, actor: Actor, seeds: np.ndarray, outcomes: Outcomes, pulse: Any, first: int
+        self,
+        loop: EpisodeLoop,
+        actor: Actor,
+        seeds: np.ndarray,
+        outcomes: Outcomes,
+        heartbeat: Any,
+        first: int,
     ) -> None:
         self._env = loop.env
         self._pipeline = loop.pipeline
@@ -88,7 +94,7 @@ class _Pass:
         self._assign = loop.assign
         self._actor = actor
         self._outcomes = outcomes
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._first_unit = first
         self.unfinished = set(range(len(seeds)))
         count = self._env.begin_batch()
@@ -112,12 +118,12 @@ class _Pass:
         self._life_starts = np.zeros(count, np.int64)
         self._gather(np.zeros(0, np.int64))
         self._env.failures.clear()
-        self._env.watch(pulse, self._units)
+        self._env.watch(heartbeat, self._units)
 
     def play(self) -> None:
         self._refill(list(self._usable))
         while self.unfinished:
-            self._pulse[0] += 1
+            self._heartbeat[0] += 1
             if ended := self._step():
                 self._refill(ended)
         self._env.end_batch()

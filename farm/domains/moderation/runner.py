@@ -97,7 +97,7 @@ class ThreadRunner:
         observations = env.start(slots, record.threads[wave])
         messages = record.firsts[wave]
         for step in range(record.lengths[wave[0]]):
-            batch.pulse[0] += 1
+            batch.heartbeat[0] += 1
             try:
                 actions = self._act(slots, observations, record.threads[wave], step, record.scores[messages])
             except UnusableOutputs as error:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class NativeLoop(Protocol):
     """Plays whole episodes of a network without returning to Python."""
 
-    def play(self, seeds: np.ndarray, pulse: Any, first_unit: int) -> Outcomes: ...
+    def play(self, seeds: np.ndarray, heartbeat: Any, first_unit: int) -> Outcomes: ...
 
     def set_weights(self, weights: np.ndarray) -> None:
         """Another network of the same shape, as evolution needs."""

@@ -39,7 +39,7 @@ class BestResponseRunner(GameRunner):
         return run_segment(batch, lambda state: _Deviation(self, trial, state))
 
     def play(
-        self, trial: Trial, policy: Policy, seeds: np.ndarray, pulse: Any, learning: bool = False
+        self, trial: Trial, policy: Policy, seeds: np.ndarray, heartbeat: Any, learning: bool = False
     ) -> Trajectory:
         agents = EVERYONE if trial.deviator is None else slice(trial.deviator, trial.deviator + 1)
         others = [
@@ -47,7 +47,7 @@ class BestResponseRunner(GameRunner):
             for name, frozen in self._frozen.items()
             if name != trial.agent_type or agents != EVERYONE
         ]
-        return play(self.game, [*others, Seat(policy, agents, learning)], seeds, pulse)[-1]
+        return play(self.game, [*others, Seat(policy, agents, learning)], seeds, heartbeat)[-1]
 
     def _score(self, trial: Trial, batch: Batch) -> np.ndarray:
         seeds = trial.held_out_seeds(*np.asarray(batch.inputs["games"])[0].tolist())
@@ -55,7 +55,7 @@ class BestResponseRunner(GameRunner):
         parts = np.split(seeds, range(_SCORED_AT_ONCE, len(seeds), _SCORED_AT_ONCE))
         return np.hstack(
             [
-                np.concatenate([self.play(trial, policy, part, batch.pulse).totals() for part in parts])
+                np.concatenate([self.play(trial, policy, part, batch.heartbeat).totals() for part in parts])
                 for policy in (self._frozen[trial.agent_type], learner.policy)
             ]
         )
@@ -66,11 +66,11 @@ class _Deviation(Trainer):
         self._runner, self._trial = runner, trial
         self.learner = Learner(runner.load(trial.agent_type), runner.setup.training, state)
 
-    def update(self, number: int, pulse: Any) -> dict[str, float]:
+    def update(self, number: int, heartbeat: Any) -> dict[str, float]:
         seeds = self._trial.training_seeds(number, self._runner.setup.training.batch_size)
 
         def games() -> Trajectory:
-            return self._runner.play(self._trial, self.learner.policy, seeds, pulse, learning=True)
+            return self._runner.play(self._trial, self.learner.policy, seeds, heartbeat, learning=True)
 
         if number == 0:
             self.learner.soften(games())

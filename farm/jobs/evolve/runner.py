@@ -64,7 +64,7 @@ class MemberRunner:
             columns["genome"] = genomes = self._breeder.genomes(np.arange(batch.start, batch.stop), inputs)
             episodes = search.episodes_of(search.generation_of(batch.start))
         seeds = episode_seeds(search.seed, episodes.start, episodes.stop)
-        played = self._play(genomes, seeds, batch.pulse, batch.start)
+        played = self._play(genomes, seeds, batch.heartbeat, batch.start)
         columns |= {"scores": self._means(played), "steps": played.steps}
         if "spread" in inputs:
             moments = [[Moments.of(values) for values in scores.T] for scores in played.scores]
@@ -94,19 +94,19 @@ class FunctionPlayer:
         self._function = resolve_reference(problem.function)
         self._names = names
 
-    def play(self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int) -> Played:
+    def play(self, genomes: np.ndarray, seeds: np.ndarray, heartbeat: Any, first_unit: int) -> Played:
         shape = (len(genomes), len(seeds), len(self._names))
         played = Played(np.full(shape, math.nan), np.zeros(len(genomes), np.int64))
         for place, genome in enumerate(genomes):
-            pulse[1] = first_unit + place
+            heartbeat[1] = first_unit + place
             try:
                 for episode, seed in enumerate(seeds.tolist()):
-                    pulse[0] += 1
+                    heartbeat[0] += 1
                     scores = self.call(genome, seed)
                     played.scores[place, episode] = [as_score(scores[name], name) for name in self._names]
             except Exception as error:
                 played.failures[place] = describe_failure(error)
-        pulse[1] = -1
+        heartbeat[1] = -1
         return played
 
     def call(self, genome: np.ndarray, seed: int) -> Mapping[str, Any]:
@@ -149,12 +149,12 @@ class PolicyPlayer:
     def slots(self) -> Slots:
         return warm_slots(self._spec, None, self._actor)[1]
 
-    def play(self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int) -> Played:
+    def play(self, genomes: np.ndarray, seeds: np.ndarray, heartbeat: Any, first_unit: int) -> Played:
         """Every genome on every seed."""
         if self._fused and self._fused.native_loop():
-            outcomes, costs = self._run_fused(self._fused, genomes, seeds, pulse, first_unit)
+            outcomes, costs = self._run_fused(self._fused, genomes, seeds, heartbeat, first_unit)
         else:
-            outcomes, costs = self._run_together(genomes, seeds, pulse, first_unit)
+            outcomes, costs = self._run_together(genomes, seeds, heartbeat, first_unit)
         columns = {"return": outcomes.returns, "length": outcomes.lengths, "action_cost": costs}
         columns = {key: outcomes.metrics[key] for key in self._spec.metrics} | columns
         if self._functions:
@@ -166,19 +166,19 @@ class PolicyPlayer:
         return Played(scores, outcomes.lengths.reshape(shape).sum(axis=1), failures)
 
     def _run_fused(
-        self, loop: FusedPlayer, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
+        self, loop: FusedPlayer, genomes: np.ndarray, seeds: np.ndarray, heartbeat: Any, first_unit: int
     ) -> tuple[Outcomes, np.ndarray]:
         outcomes = Outcomes(len(genomes) * len(seeds), self._spec.metrics)
         costs = np.empty((len(genomes), len(seeds)))
         for place, genome in enumerate(genomes):
             loop.set_weights(genome)
-            played = loop.play(seeds, pulse, first_unit + place)
+            played = loop.play(seeds, heartbeat, first_unit + place)
             outcomes.paste(place * len(seeds), played)
             costs[place] = np.nan if played.action_costs is None else played.action_costs
         return outcomes, costs.ravel()
 
     def _run_together(
-        self, genomes: np.ndarray, seeds: np.ndarray, pulse: Any, first_unit: int
+        self, genomes: np.ndarray, seeds: np.ndarray, heartbeat: Any, first_unit: int
     ) -> tuple[Outcomes, np.ndarray]:
         spec = self._spec
         actor = self._actor
@@ -191,7 +191,7 @@ class PolicyPlayer:
             observers_for(spec, actor),
             assign=lambda slot, episode: first_unit + actor.assign(slot, episode),
         )
-        return loop.run(actor, np.tile(seeds, len(genomes)), pulse), actor.costs
+        return loop.run(actor, np.tile(seeds, len(genomes)), heartbeat), actor.costs
 
     def _apply_functions(
         self, columns: Mapping[str, np.ndarray], seeds: np.ndarray, outcomes: Outcomes

@@ -23,7 +23,7 @@ from farm.jobs.evolve.search import (
     unknown_score,
 )
 from farm.seeds import seed_global_generators
-from farm.work import FileRef, unwatched_pulse
+from farm.work import FileRef, unwatched_heartbeat
 
 PROBED_MEMBERS = 10
 _EPISODE_SECONDS = 30.0
@@ -150,7 +150,7 @@ def probe_function(problem: VectorProblem, names: Sequence[str], genome: np.ndar
         return Probed(numbers, others)
 
     def gives_the_same(seed: int) -> bool:
-        again = player.play(genome[None], np.array([seed]), unwatched_pulse(), 0).scores[0, 0]
+        again = player.play(genome[None], np.array([seed]), unwatched_heartbeat(), 0).scores[0, 0]
         return np.array_equal(scores, again, equal_nan=True)
 
     scores = [as_score(first[name], name) for name in names]
@@ -166,7 +166,7 @@ def probe_function(problem: VectorProblem, names: Sequence[str], genome: np.ndar
 def probe_info(problem: PolicyProblem, files: Mapping[str, Path], genome: np.ndarray) -> Probed:
     """The keys of one episode's final info."""
     player = PolicyPlayer(problem, ["return"], files)
-    if failures := player.play(genome[None], np.array([_SEED]), unwatched_pulse(), 0).failures:
+    if failures := player.play(genome[None], np.array([_SEED]), unwatched_heartbeat(), 0).failures:
         return Probed(failure=failures[0])
     return Probed(*_sort_keys(_unnested(player.slots().infos(np.array([0]))[0])))
 
@@ -175,7 +175,9 @@ def probe_scores(
     problem: PolicyProblem, names: Sequence[str], files: Mapping[str, Path], genome: np.ndarray
 ) -> Probed:
     """Has a failure only if an episode ran and a function of its row then raised."""
-    played = PolicyPlayer(problem, names, files).play(genome[None], np.array([_SEED]), unwatched_pulse(), 0)
+    played = PolicyPlayer(problem, names, files).play(
+        genome[None], np.array([_SEED]), unwatched_heartbeat(), 0
+    )
     return Probed(failure=played.failures.get(0, "") if played.steps[0] else "")
 
 

@@ -36,7 +36,7 @@ class _Everyone(Trainer):
             for role, seed, own in zip(roles, seeds, states, strict=True)
         ]
 
-    def update(self, number: int, pulse: Any) -> dict[str, float]:
+    def update(self, number: int, heartbeat: Any) -> dict[str, float]:
         setup = self._setup
         shares = [1.0] * len(self._learners)
         if setup.stages:
@@ -47,7 +47,7 @@ class _Everyone(Trainer):
         ]
         games = setup.training.batch_size
         trajectories = play(
-            self._game, seats, episode_seeds(setup.seed, number * games, (number + 1) * games), pulse
+            self._game, seats, episode_seeds(setup.seed, number * games, (number + 1) * games), heartbeat
         )
         point = {}
         for learner, trajectory in zip(self._learners, trajectories, strict=True):

@@ -16,7 +16,7 @@ from farm.policies.sb3.reader import prepare_file
 from farm.report.document import Code
 from farm.seeds import HELD_OUT, episode_seeds
 from farm.store.folder import RunFolder
-from farm.work import FileRef, unwatched_pulse
+from farm.work import FileRef, unwatched_heartbeat
 from tests.commands import ROOT, exported_rows, farm_json
 from tests.jobs.evolve import problems
 from tests.jobs.evolve.examples import PROBLEMS, population_of
@@ -89,7 +89,7 @@ def test_both_loops_give_a_member_the_same_scores_in_any_company(plan, env):
 
     def scores(problem, chosen):
         played = PolicyPlayer(problem, ["return", "action_cost"], {}).play(
-            chosen, np.arange(5), unwatched_pulse(), 0
+            chosen, np.arange(5), unwatched_heartbeat(), 0
         )
         return np.delete(played.scores, list(played.failures), axis=0), list(played.failures)
 

@@ -67,7 +67,7 @@ class FusedLoop:
             clip=applied.clip,
         )
 
-    def play(self, seeds: np.ndarray, pulse: Any, first_unit: int) -> Outcomes:
+    def play(self, seeds: np.ndarray, heartbeat: Any, first_unit: int) -> Outcomes:
         outcomes = Outcomes(len(seeds))
         outcomes.returns, outcomes.lengths, outcomes.status, outcomes.action_costs = self.run(seeds)
         for index in np.flatnonzero(outcomes.status == FAILED).tolist():

@@ -52,8 +52,8 @@ class CompiledSlots(Slots):
         """Each slot's actions, by step."""
         spec.info.require_same_spaces(spec.env.id, self.observation_space, self.action_space)
 
-    def watch(self, pulse: Any, units: list[int]) -> None:
-        self._python.watch(pulse, units)
+    def watch(self, heartbeat: Any, units: list[int]) -> None:
+        self._python.watch(heartbeat, units)
 
     def take_bail_outs(self, episodes: int) -> tuple[int, str]:
         """How many of the last batch's episodes were left to Python, and the usual reason."""

@@ -47,16 +47,16 @@ class LanderSlots(GymnasiumSlots):
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
-        pulse, units, flights = self._pulse, self._units, self._flights
+        heartbeat, units, flights = self._heartbeat, self._units, self._flights
         values: list[float] = []
         for slot, throttles in zip(slots.tolist(), _throttles(actions), strict=True):
-            pulse[1] = units[slot]
+            heartbeat[1] = units[slot]
             try:
                 values += flights[slot](throttles)
             except Exception as error:
                 self.failures[slot] = describe_failure(error)
                 values += [0.0] * (_ENDED + 1)
-        pulse[1] = -1
+        heartbeat[1] = -1
         rows = np.fromiter(values, float, len(values)).reshape(-1, _ENDED + 1)
         ended = rows[:, _ENDED] > 0
         return rows[:, _SEEN].astype(np.float32), rows[:, _REWARD], ended, np.zeros(len(rows), bool)

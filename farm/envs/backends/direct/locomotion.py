@@ -44,10 +44,10 @@ class LocomotionSlots(GymnasiumSlots):
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
-        pulse, rules, count = self._pulse, self._rules, len(slots)
+        heartbeat, rules, count = self._heartbeat, self._rules, len(slots)
         speeds = [0.0] * count
         for row, slot in enumerate(slots.tolist()):
-            pulse[1] = self._units[slot]
+            heartbeat[1] = self._units[slot]
             data, controls, positions, velocities = self._simulators[slot]
             start, controls[:] = positions.item(0), actions[row]
             try:
@@ -56,7 +56,7 @@ class LocomotionSlots(GymnasiumSlots):
                 self.failures[slot] = describe_failure(error)
             speeds[row] = rules._forward_reward_weight * ((positions.item(0) - start) / self._seconds)
             self._rows[row][0][:], self._rows[row][1][:] = positions, velocities
-        pulse[1] = -1
+        heartbeat[1] = -1
         states, rewards = self._states[:count], np.array(speeds)
         fallen = truncated = np.zeros(count, bool)
         if self._can_fall:
