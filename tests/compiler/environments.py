@@ -54,7 +54,7 @@ class Dungeon(gym.Env):
         self.coins = set(coins)
         self.visits = defaultdict(int)
         self.steps = 0
-        return self._observe(), {"start": f"{self.player[0]}/{self.player[1]}"}
+        return self._observe(), {"start": f"row {self.player[0]}"}
 
     def _distance(self):
         queue, seen = deque([(self.player, 0)]), {self.player}

@@ -90,7 +90,13 @@ class _Keys(_View):
         return key in self._owner
 
     def __eq__(self, other: Any) -> Any:
-        return set(self) == set(other) if isinstance(other, collections.abc.Set) else False
+        return isinstance(other, collections.abc.Set) and len(self) == len(other) and self <= other
+
+    def __le__(self, other: Any) -> Any:
+        return all(key in other for key in self) if isinstance(other, collections.abc.Set) else NotImplemented
+
+    def __ge__(self, other: Any) -> Any:
+        return all(key in self for key in other) if isinstance(other, collections.abc.Set) else NotImplemented
 
 
 class _Values(_View):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from farm.envs.backends import Backend, NativeLoop
 from farm.envs.conditions import draws_arguments
@@ -91,8 +92,13 @@ class CompiledBackend(Backend):
         return cause and f"{env.id} cannot be compiled, since it {cause}. Drop --engine."
 
     def adapt(self, spec: "RolloutSpec", helper: Helper) -> "RolloutSpec":
-        files = {key: Path(file.path) for key, file in spec.files(helper).items()}
-        in_python, played, reason = read_remark(helper.call("farm.rollout.runner:try_episodes", spec, files))
+        trial = spec
+        if not spec.policy.format:
+            # There is no policy yet, as in evolution.
+            random = replace(spec.policy, format="random", runtime="random", actions=spec.info.actions)
+            trial = replace(spec, policy=random, deterministic=False)
+        files = {key: Path(file.path) for key, file in trial.files(helper).items()}
+        in_python, played, reason = read_remark(helper.call("farm.rollout.runner:try_episodes", trial, files))
         if 2 * in_python > played:
             raise BadInput(
                 f"{spec.env.id} does not compile: {reason}.\nChange that, or drop --engine compiled."

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
 
 _TURNS_OF_PYTHON = 2
-_IS_STRICT = bool(os.environ.get("FARM_DEBUG_COMPILER"))
 
 
 class CompiledEpisodes:
@@ -59,12 +58,13 @@ class CompiledEpisodes:
         return False
 
     def _compile(self, family: Family) -> None:
+        is_strict = bool(os.environ.get("FARM_DEBUG_COMPILER"))
         entries = {"start": self.episode.start, "advance": self.episode.advance}
         try:
-            self.program = Program(entries, family.varying, _IS_STRICT)
+            self.program = Program(entries, family.varying, is_strict)
             self.program.address("start")
         except Exception as error:
-            if _IS_STRICT or isinstance(error, Unsupported):
+            if is_strict or isinstance(error, Unsupported):
                 raise
             raise Unsupported(f"code that the compiler cannot follow ({error!r:.200})") from error
         self.machine = self.program.machine(self._lanes)

@@ -1,0 +1,191 @@
+"""The compiled back end gives the rows of `--engine gymnasium`, byte for byte."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from farm.compiler.program import Program
+from farm.envs.backends import compiled
+from farm.envs.spec import EnvSpec
+from farm.errors import BadInput
+from farm.inputs.wrappers import WrapperSpec
+from farm.kernels.network import Head, Layer, Network, ObservationNormalizer, encode_scalings
+from farm.rollout.runner import close_slots, open_runner
+from farm.work import Batch
+from tests import in_process
+from tests.commands import export, farm_json
+from tests.compiler.playing import compare_with_python, content, play, spec_for
+
+OWN = "tests.compiler.environments:"
+LINEAR = [WrapperSpec("mo_gymnasium.wrappers:LinearReward")]
+
+
+@pytest.fixture(autouse=True)
+def _strict(monkeypatch):
+    monkeypatch.setenv("FARM_DEBUG_COMPILER", "1")
+    yield
+    close_slots()
+
+
+def with_network(spec, folder, frames=1, normalised=()):
+    """The spec with a small random network that samples, and its files."""
+    generator, actions = np.random.default_rng(0), spec.info.actions
+    taken = spec.info.observations.stacked(frames)
+    sizes = [(8, taken.width), (actions.width, 8)]
+    layers = [
+        Layer(generator.normal(0, 0.3, size).astype("f"), np.zeros(size[0], "f"), "tanh") for size in sizes
+    ]
+    is_box = actions.kind == "Box"
+    head = Head("gaussian" if is_box else "categorical", actions, np.ones(actions.width * is_box, "f"))
+    files = {"network": folder / "network", "scalings": folder / "scalings"}
+    Network(taken, tuple(layers), head).save(files["network"])
+    parts = spec.info.observations.parts or {"": spec.info.observations}
+    scalings = {
+        key: ObservationNormalizer(generator.random(parts[key].shape), np.full(parts[key].shape, 0.7), 2.0)
+        for key in normalised
+    }
+    files["scalings"].write_bytes(encode_scalings(scalings))
+    policy = replace(spec.policy, runtime="lowered", observations=taken)
+    return replace(spec, policy=policy, frame_stack=frames), files
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "fields"),
+    [
+        ("Dungeon", {"normalised": ["far"]}, {"metrics": ["seen"], "slices": ["cause", "start"]}),
+        ("Trading", {}, {"metrics": ["sharpe", "drawdown", "sum:trades"], "slices": ["side"]}),
+        ("MaskedQueues", {}, {"masks": True, "metrics": ["served_1"]}),
+        ("Robot", {"frames": 3, "normalised": [""]}, {"max_steps": 40}),
+        ("Cards", None, {"slices": ["suit"]}),
+        ("wrapped_cartpole", None, {"metrics": ["episode.r"]}),
+        ("monitored_shop", None, {"metrics": ["episode.sold", "sum:rate"]}),
+    ],
+)
+def test_environments_in_users_styles_compile_whole(name, network, fields, tmp_path):
+    spec, files = spec_for(OWN + name, **fields), {}
+    if network is not None:
+        spec, files = with_network(spec, tmp_path, **network)
+    assert compare_with_python(spec, 60, files) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("package", "env"),
+    [
+        ("gymnasium", EnvSpec(id="FrozenLake8x8-v1")),
+        ("gymnasium", EnvSpec(id=OWN + "Tiles", seed_globals=True)),
+        ("mo_gymnasium", EnvSpec(id="water-reservoir-v0", wrappers=LINEAR, monitored=False)),
+        ("minatar", EnvSpec(id="minatar.gym:BaseEnv", arguments={"game": "breakout"}, fresh=True)),
+    ],
+)
+def test_other_authors_environments_compile_whole(package, env):
+    pytest.importorskip(package)
+    assert compare_with_python(spec_for(env), 60) == (0, "")
+
+
+def test_episodes_that_bail_out_get_pythons_rows_and_failures():
+    spec = spec_for(OWN + "Flaky", metrics=["sum:cost"])
+    share, reason = compare_with_python(spec, 400)
+    assert 0.05 < share < 0.3 and reason.startswith("tests/compiler/environments.py, line ")
+    assert len(set(play(spec, 400).failures.values())) == 2
+
+
+def lean(observation):
+    return int(observation[0] > 0.5)
+
+
+def first_allowed(observation, action_masks):
+    return int(np.argmax(action_masks))
+
+
+@pytest.mark.parametrize(
+    ("policy", "env", "metric"),
+    [("lean", "Flaky", "sum:cost"), ("first_allowed", "MaskedQueues", "served_0")],
+)
+def test_a_policy_in_python_steps_the_compiled_environment(policy, env, metric):
+    ours, theirs = (
+        in_process.play(f"{__name__}:{policy}", OWN + env, 300, engine=engine, metrics=[metric])
+        for engine in ("compiled", "gymnasium")
+    )
+    assert content(ours) == content(theirs)
+    assert "compiled environment" in ours.spec.path
+    assert any("fell back to Python" in warning for warning in ours.warnings) <= (env == "Flaky")
+
+
+def test_one_compilation_serves_conditions_that_differ_only_in_numbers(monkeypatch):
+    compilations, compile_anew = [], Program.__init__
+    monkeypatch.setattr(Program, "__init__", lambda *given: compilations.append(compile_anew(*given)))
+    for step in range(1, 6):
+        conditions = {"attr.g": 3.0 * step, "obs-noise": 0.1 * step, "action-noise": 0.2, "obs-delay": step}
+        spec = spec_for(EnvSpec(id="Pendulum-v1", conditions=conditions), max_steps=20)
+        assert compare_with_python(spec, 4) == (0, "")
+    assert len(compilations) == 2
+
+
+def test_auto_starts_in_python_and_compiles_once_that_pays(monkeypatch):
+    spec = replace(spec_for("CliffWalking-v1", max_steps=30), backends=["compiling", "gymnasium"])
+    monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 1e9)
+    runner = open_runner(spec, 0, {})
+    early = runner.run(Batch(0, 20))
+    monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 0)
+    late = runner.run(Batch(0, 20))
+    assert [rows.computed_by for rows in (early, late)] == [
+        "gymnasium/LoweredActor",
+        "compiling/CompiledLoop",
+    ]
+    assert content(early) == content(late)
+
+
+def test_planning_under_auto_imports_no_compiler():
+    code = "import sys, farm.rollout.runner as r; r.BACKENDS['compiling']; assert 'farm.compiler' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_refusal_names_the_file_the_line_and_the_construct(tmp_path, monkeypatch):
+    source = "import numpy as np\nfrom tests.compiler.environments import Flaky\n\nclass Fourier(Flaky):\n"
+    source += "    def step(self, action):\n        return [abs(np.fft.fft([action, 1])[0])], 0.0, True, False, {}\n"
+    (tmp_path / "fourier.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(BadInput, match=r"does not compile: fourier.py, line 6: numpy.fft.fft"):
+        in_process.play("random", "fourier:Fourier", engine="compiled")
+    with pytest.raises(BadInput, match="since it is timed by --episode-timeout"):
+        in_process.play("random", "fourier:Fourier", engine="compiled", episode_timeout=5)
+
+
+def test_the_proof_before_keeps_wrong_code_from_playing():
+    share, reason = compare_with_python(spec_for("tests.compiler.twisted:AlwaysWrong"), 10)
+    assert share == 1 and "gave another reward than Python did" in reason
+
+
+def test_the_proof_after_drops_wrong_rows_and_finishes_in_python(evaluate):
+    result = evaluate("random", "tests.compiler.twisted:SeldomWrong", episodes=3000, engine="compiled")
+    assert result.returns.max() == 1000 and 999 not in result.returns
+    assert "all rows of farm's compiled back end were dropped" in " ".join(result.warnings)
+    assert result.compiled == ""
+
+
+def test_a_run_says_what_was_compiled_and_exports_the_same_bytes(evaluate):
+    ours, theirs = (
+        evaluate("random", OWN + "Flaky", episodes=500, engine=each) for each in ("compiled", "gymnasium")
+    )
+    assert export(ours.run) == export(theirs.run)
+    assert "% fell back to Python: tests/compiler/environments.py, line" in ours.to_json()["compiled"]
+
+
+def test_evolution_finds_the_same_members(tmp_path):
+    flags = [
+        "--env",
+        "CliffWalking-v1",
+        "--max-steps",
+        20,
+        "--population",
+        6,
+        "--generations",
+        2,
+        "--workers",
+        1,
+    ]
+    runs = [farm_json("evolve", *flags, "--engine", each, cwd=tmp_path) for each in ("compiled", "gymnasium")]
+    assert runs[0]["compiled"] and export(tmp_path / runs[0]["run"]) == export(tmp_path / runs[1]["run"])
