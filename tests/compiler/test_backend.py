@@ -139,13 +139,15 @@ def test_auto_starts_in_python_and_compiles_once_that_pays(monkeypatch):
 
 
 def test_planning_under_auto_imports_no_compiler():
-    code = "import sys, farm.rollout.runner as r; r.BACKENDS['compiling']; assert 'farm.compiler' not in sys.modules"
+    code = "import sys, farm.rollout.runner as r; r.BACKENDS['compiling']\n"
+    code += "assert 'farm.compiler' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_refusal_names_the_file_the_line_and_the_construct(tmp_path, monkeypatch):
     source = "import numpy as np\nfrom tests.compiler.environments import Flaky\n\nclass Fourier(Flaky):\n"
-    source += "    def step(self, action):\n        return [abs(np.fft.fft([action, 1])[0])], 0.0, True, False, {}\n"
+    source += "    def step(self, action):\n"
+    source += "        return [abs(np.fft.fft([action, 1])[0])], 0.0, True, False, {}\n"
     (tmp_path / "fourier.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(BadInput, match=r"does not compile: fourier.py, line 6: numpy.fft.fft"):
