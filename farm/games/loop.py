@@ -258,11 +258,20 @@ class _Pass:
             self._fail(game, describe_failure(error))
 
     def _step_all(self) -> None:
+        """A game steps as soon as it has its actions. So games that began apart come to share their turns."""
         agents = next(iter(self._live.values())).instance.agents
         for agent, player in zip(agents, self._runner.players, strict=True):
-            if games := [game for game in self._live.values() if agent in game.instance.waiting]:
+            games = [
+                game
+                for game in self._live.values()
+                if agent in game.instance.waiting and agent not in game.actions
+            ]
+            if games:
                 self._choose(player, agent, games)
-        for game in list(self._live.values()):
+                self._step_ready()
+
+    def _step_ready(self) -> None:
+        for game in [game for game in self._live.values() if len(game.actions) == len(game.instance.waiting)]:
             self._heartbeat[0] += 1
             self._heartbeat[1] = self._first_unit + game.row
             try:
@@ -294,9 +303,6 @@ class _Pass:
 
     def _step(self, game: _Game) -> None:
         spec, instance = self._spec, game.instance
-        if len(game.actions) < len(instance.waiting):
-            strangers = [agent for agent in instance.waiting if agent not in game.actions]
-            raise ValueError(f"{strangers[0]} is not among the game's possible_agents")
         if game.steps < spec.openings:
             # The policies have seen the position all the same, as their memories need.
             self._random_moves = self._random_moves or RandomMoves(instance)
@@ -322,6 +328,9 @@ class _Pass:
 
     def _take_news(self, game: _Game, after_step: bool = True) -> None:
         instance, outcomes = game.instance, self._outcomes
+        for agent in instance.waiting:
+            if agent not in instance.agents:
+                raise ValueError(f"{agent} is not among the game's possible_agents")
         watched = instance.agents[self._scored[0]]
         for agent, reward, info in instance.told:
             game.returns[agent] = game.returns.get(agent, 0.0) + _number(reward)
@@ -414,6 +423,10 @@ def _illegal_rows(space: Space, actions: np.ndarray, masks: np.ndarray | None) -
     """Those with a choice that is outside the space, or masked."""
     if not space.sizes:
         return []
+    if space.kind == "Discrete" and masks is not None and space.starts == (0,):
+        # Every board game comes here, with too few rows for NumPy to pay.
+        chosen = zip(actions.tolist(), masks.tolist(), strict=True)
+        return [row for row, (move, mask) in enumerate(chosen) if not (0 <= move < len(mask) and mask[move])]
     choices = actions.reshape(len(actions), -1) - space.starts
     legal = (choices >= 0) & (choices < space.sizes)
     if masks is not None:
