@@ -20,11 +20,11 @@ from farm.rollout.planner import Planner
 from farm.rollout.runner import start
 from farm.rollout.settings import Settings
 from farm.work import RAW_OUTPUTS, Batch
+from tests.in_process import NoHelper
 from tests.policies import stand_in_device
-from tests.policies.conftest import _ThisProcess
 from tests.policies.kinds import KINDS, MISBEHAVING, Kind, build
 
-HELPER = _ThisProcess()
+HELPER = NoHelper()
 
 
 class Planned:
