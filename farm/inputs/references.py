@@ -20,6 +20,8 @@ def import_module(name: str) -> ModuleType:
     except BadInput:
         raise
     except ModuleNotFoundError as error:
+        if name.endswith(".py"):
+            raise BadInput(f"Cannot import {name!r}. Name the module without .py: {name[:-3]}") from error
         raise BadInput(
             f"Cannot import {name!r}: {error}. Install it, or run farm from the folder that holds it."
         ) from error

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from farm.process.python import python_command
 
@@ -48,6 +49,8 @@ def run_then_exit(serve: Callable[[], None], before_closing: Callable[[], object
     global _stoppable
     _stoppable = True
     os.register_at_fork(after_in_child=_forget_parent)
+    sys.unraisablehook = _terminate_again
+    sys.excepthook = _print_unless_terminated
     owner = os.getpid()
     terminated = False
     try:
@@ -75,6 +78,21 @@ def is_terminating() -> bool:
 def _terminate(number: int, frame: FrameType | None) -> None:
     signal.signal(signal.SIGTERM, _ignore)
     raise Terminated
+
+
+def _terminate_again(unraisable: Any) -> None:
+    """Python drops an exception that is raised in a destructor, so the signal is sent once more."""
+    if not isinstance(unraisable.exc_value, Terminated):
+        sys.__unraisablehook__(unraisable)
+        return
+    signal.signal(signal.SIGTERM, _terminate)
+    threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+
+def _print_unless_terminated(kind: type[BaseException], error: BaseException, frames: Any) -> None:
+    """Cython's destructors print the exception as well."""
+    if not isinstance(error, Terminated):
+        sys.__excepthook__(kind, error, frames)
 
 
 def _ignore(number: int, frame: FrameType | None) -> None:
