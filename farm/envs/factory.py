@@ -12,13 +12,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from farm.envs.backends.vector.interfaces import is_vector_env
-from farm.envs.backends.vector.slots import VectorSlots
 from farm.envs.conditions import arguments_at
 from farm.envs.mixture import Mixture
 from farm.envs.multi_agent import GameInstance, RandomPlay, is_game, open_game, stock_game
 from farm.envs.old_gym import make_old, modernized, old_registration
 from farm.envs.spec import EnvSpec
+from farm.envs.vector_interfaces import is_vector_env
+from farm.envs.vector_slots import VectorSlots
 from farm.envs.wrappers import apply_wrappers, wrap
 from farm.errors import BadInput, did_you_mean, install_hint
 from farm.inputs.references import import_module, is_reference, resolve_reference

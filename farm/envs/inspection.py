@@ -12,7 +12,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from farm.envs.backends.classic import implements
-from farm.envs.backends.vector.slots import VectorSlots
 from farm.envs.determinism import SEEDS, find_flaw, moves_on_reset, random_baseline, random_scripts
 from farm.envs.gymnasium_slots import is_array_env, open_slots
 from farm.envs.instance import Instance
@@ -22,6 +21,7 @@ from farm.envs.multi_agent import RandomPlay
 from farm.envs.scoring import counted_reward_wrappers, uncounted_wrappers
 from farm.envs.slots import Slots
 from farm.envs.spec import EnvInfo, EnvSpec
+from farm.envs.vector_slots import VectorSlots
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.recording import Recording

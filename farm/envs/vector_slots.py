@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.backends.vector.interfaces import Vector, vector_of
 from farm.envs.layers import layers
 from farm.envs.slots import NO_MASKS, Slots, flat_mask
 from farm.envs.spec import VectorInfo
+from farm.envs.vector_interfaces import Vector, vector_of
 from farm.errors import BadInput
 from farm.process.watchdog import starting
 from farm.seeds import SEED_COUNT, seed_global_generators
