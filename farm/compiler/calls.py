@@ -1,20 +1,34 @@
 """Calls. Each is folded, looked up in the library, or inlined from its source."""
 
 import ast
+import contextlib
 import functools
 import inspect
 import types
+import typing
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from farm.compiler.expressions import is_method
+from farm.compiler.flow import Dead
 from farm.compiler.frames import Closure, Frame, defaults_by_name
-from farm.compiler.library import attributes, folding, iteration, objects, records
+from farm.compiler.library import attributes, folding, interpreter_calls, iteration, objects, records
 from farm.compiler.library.registry import SUBROUTINES, Entry, entry_for, name_of
 from farm.compiler.source import Definition, Scope, definition_of, scope_of
 from farm.compiler.statements import Statements
 from farm.compiler.subroutines import call_subroutine
-from farm.compiler.values import UNBOUND, Const, Opaque, Ref, Struct, Union, Unsupported, Value, tuple_of
+from farm.compiler.values import (
+    UNBOUND,
+    Const,
+    Opaque,
+    Ref,
+    Scalar,
+    Struct,
+    Union,
+    Unsupported,
+    Value,
+    tuple_of,
+)
 
 _NOT_INLINED = frozenset(
     [
@@ -77,10 +91,37 @@ class FrontEnd(Statements):
         if entry and not entry.splits:
             return self._call_entry(function, entry, arguments, keywords)
         values = [*arguments, *keywords.values()]
-        if (entry or folding.is_pure(function)) and any(isinstance(value, Union) for value in values):
+        is_pure = interpreter_calls.can_call(function)
+        if (entry or is_pure) and any(isinstance(value, Union) for value in values):
             return self.split_all(values, functools.partial(self._call_split, function, list(keywords)))
-        if entry:
+        if entry and (self.frame.is_library or not is_pure):
             return self._call_entry(function, entry, arguments, keywords)
+        if entry:
+            return self._call_entry_or_interpreter(function, entry, arguments, keywords)
+        if is_pure and not isinstance(function, type):
+            return interpreter_calls.call(self, function, arguments, keywords)
+        return self._call_without_entry(function, arguments, keywords)
+
+    def _call_entry_or_interpreter(
+        self, function: Any, entry: Entry, arguments: Sequence[Value], keywords: Keywords
+    ) -> Value:
+        site = self.site((function, *(each.key for each in arguments)))
+        if site in self.known.interpreted:
+            return interpreter_calls.call(self, function, arguments, keywords)
+        ends = self.attempt(lambda: self._call_entry(function, entry, arguments, keywords))
+        if not ends:
+            # In a block that nothing reaches, only to see whether it can be done.
+            self.block = self.new_block()
+            with contextlib.suppress(Unsupported, Dead), self.changed(handlers=()):
+                interpreter_calls.call(self, function, arguments, keywords)
+                self.decide(self.known.interpreted, site)
+        return self.merge(ends)
+
+    def _call_without_entry(self, function: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
+        if hasattr(function, "cache_info") and all(isinstance(each, Const | Scalar) for each in arguments):
+            return self.call(function.__wrapped__, *arguments, **keywords)
+        if typing.is_typeddict(function):
+            return self.call(dict, *arguments, **keywords)
         if isinstance(function, functools.partial):
             given = {name: self.heap.describe(value) for name, value in function.keywords.items()}
             first = map(self.heap.describe, function.args)

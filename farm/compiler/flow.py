@@ -88,6 +88,8 @@ class Knowledge:
     """Variables of modules, classes and live closures that episodes set, by the owner's id and the name."""
     spelled_out: set[Hashable] = field(default_factory=set)
     """Places that format an integer, where the string is then looked at."""
+    interpreted: set[Hashable] = field(default_factory=set)
+    """Calls in a form that their entry does not cover."""
     signatures: dict[Hashable, Any] = field(default_factory=dict)
     loop_types: dict[Hashable, Value] = field(default_factory=dict)
     paths: dict[Hashable, int] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from farm.compiler.image import Image
+from farm.compiler.library.interpreter_calls import reraise_interruption
 from farm.kernels.codegen.flow import Variable, loop, repeat_while, when
 from farm.kernels.codegen.kernel import Kernel, call
 from farm.kernels.codegen.memory import Array, Pointer, Record, pointer_to
@@ -62,6 +63,7 @@ class Machine:
             raise IndexError(f"There are only {len(self.roots)} lanes.")
         results = np.empty(len(lanes), np.int64)
         _caller.call(self.record, entry, starts, lanes, len(lanes), results)
+        reraise_interruption()
         return results
 
 

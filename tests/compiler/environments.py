@@ -469,7 +469,7 @@ class Flaky(gym.Env):
         self.t += 1
         draw, reward = self.np_random.random(), float(action)
         if draw < 0.004:
-            reward = float(np.linalg.eigvalsh(np.eye(2) * draw)[0])
+            reward = float(np.fft.fft([draw, 1])[0].real)
         elif draw < 0.008:
             self.total *= 10**18
         elif draw < 0.012:

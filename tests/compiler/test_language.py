@@ -280,8 +280,9 @@ def test_what_would_crash_hang_or_differ_bails_out_and_names_its_line():
         lambda i: 2**62 * (i + 1): "outgrows 64 bits",
         lambda i: np.zeros(3)[i * 3]: "index out of range",
         lambda i: np.zeros(-i): "negative or huge size",
-        lambda i: np.argsort(np.array([1, i])): 'kind="stable"',
-        lambda i: i and np.linalg.svd(np.eye(i)): "numpy.linalg.svd",
+        lambda i: i and np.put(np.zeros(2), i, 1): "numpy.put",
+        lambda i: np.trim_zeros(np.ones(2) + i) if i else 0: "numpy.trim_zeros",
+        lambda i: i and np.fft.fft(np.eye(i)): "numpy.fft.fft",
     }
     results = compiled_results([(function, [(0,), (1,)]) for function in expected])
     for (function, reason), ((fine, _), (bail_out, _)) in zip(expected.items(), results, strict=True):

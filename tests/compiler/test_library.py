@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 import random
+import statistics
 
 import numpy as np
 import pytest
@@ -414,6 +415,37 @@ def array_functions():
     )
 
 
+def interpreted():
+    yield from on(
+        lambda: (floats(3, 4), ints(20, low=0, high=3), whole(0, 3), some(real, 1)),
+        lambda a, n, i, x: (
+            np.convolve(a[i], a[:, 0], "same"),
+            np.polyfit(np.arange(4), a[i], 1),
+            np.nanmean(a),
+        ),
+        lambda a, n, i, x: (np.argsort(n), np.sort(a, axis=0), a.sum(axis=(0, 1)), np.pad(a, 1, mode="edge")),
+        lambda a, n, i, x: (
+            np.histogram(n, i + 1),
+            np.max(n[n > i], initial=0),
+            np.add.reduce(a),
+            np.tril(a),
+        ),
+        lambda a, n, i, x: (
+            math.fsum(x),
+            statistics.median(x),
+            np.linspace(0, x[0], i),
+            np.setdiff1d(n, [i]),
+        ),
+        lambda a, n, i, x: (
+            a.flat[i],
+            list(a[:1].flat),
+            np.divide(a, a[i], out=np.ones((3, 4)), where=a > 0),
+            i.bit_count(),
+        ),
+        lambda a, n, i, x: (list(itertools.permutations([i, 5, 1], 2)), next(itertools.cycle(x))),
+    )
+
+
 def containers():
     yield from on(
         lambda: (some(), whole(-4, 5), whole(-4, 5)),
@@ -568,7 +600,18 @@ def containers():
         a, b = set(x), set(y)
         orders = [
             list(s)
-            for s in (a, a | b, a & b, a - b, a.difference(y), live, live - a, frozenset(x), live.copy())
+            for s in (
+                a,
+                a | b,
+                a ^ b,
+                a & b,
+                a - b,
+                a.difference(y),
+                live,
+                live - a,
+                frozenset(x),
+                live.copy(),
+            )
         ]
         a -= live
         a.update(y)
@@ -673,6 +716,9 @@ def draws():
             g.logistic(),
         ),
         lambda g: (
+            g.multivariate_normal([0, 1], [[2, 1], [1, 2]]),
+            g.zipf(2),
+            g.hypergeometric(5, 9, 3),
             g.rayleigh(),
             g.standard_exponential(),
             g.negative_binomial(3, 0.4),
@@ -695,6 +741,9 @@ def draws():
             g.randint(5),
             g.randint(2, 9, 3),
             g.random_sample(),
+            g.gamma(2.5, 2),
+            g.beta(2, 3),
+            g.geometric([0.1, 0.6]),
             g.uniform(2, 1),
         )
     ]
@@ -743,6 +792,8 @@ def _seeded(function, make):
     return call
 
 
-@pytest.mark.parametrize("group", [numbers, ufuncs, reductions, array_functions, containers, draws])
+@pytest.mark.parametrize(
+    "group", [numbers, ufuncs, reductions, array_functions, interpreted, containers, draws]
+)
 def test_modelled_calls_give_the_real_bits_and_seldom_bail_out(group):
     assert differences(list(group()), most_bail_outs=0.35) == []

@@ -9,6 +9,7 @@ from farm.compiler import memory
 from farm.compiler.flow import Flow
 from farm.compiler.ir import Index
 from farm.compiler.library import arrays, folding, iteration, scalars
+from farm.compiler.library.attributes import make
 from farm.compiler.library.registry import emits, models, primitive, require
 from farm.compiler.values import (
     NONE,
@@ -344,6 +345,27 @@ def _flatten(a: Any) -> Any:
 def _ravel(a: Any) -> Any:
     a = np.asarray(a)
     return a.reshape(a.size) if _is_contiguous(a) else a.flatten()
+
+
+@models(np.ndarray.flat)
+def _flat_view(a: Any) -> Any:
+    require(_is_contiguous(a), ".flat of an array that is not contiguous")
+    return make(_Flat, _row=a.reshape(a.size))
+
+
+class _Flat:
+    python_class = np.flatiter
+    _row: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._row[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._row[key] = value
+
+    def __iter__(self) -> Any:
+        yield from self._row
+        self._row = self._row[:0]
 
 
 @emits(np.ndarray.transpose, np.transpose, np.ndarray.T)

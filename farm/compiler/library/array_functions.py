@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from farm.compiler.library.array_creation import copy_into, dtype_of, flat, laid_out_like, unset
+from farm.compiler.library.interpreter_calls import interpreted
 from farm.compiler.library.reductions import along
 from farm.compiler.library.registry import models, require
 from farm.compiler.library.ufuncs import choose
@@ -357,8 +358,8 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return np.searchsorted(bins, x, "left" if right else "right")
 
 
-def _order(row: Any, is_stable: bool) -> Any:
-    """NumPy's default sort leaves the order of equal elements to the processor."""
+def _order(row: Any) -> Any:
+    """Stable."""
     order = unset(len(row), np.int64)
     for i in range(len(row)):
         require(row[i] == row[i], "a sort of NaN")
@@ -366,8 +367,6 @@ def _order(row: Any, is_stable: bool) -> Any:
         while place and row[i] < row[order[place - 1]]:
             order[place] = order[place - 1]
             place -= 1
-        is_tied = place > 0 and row[i] == row[order[place - 1]]
-        require(is_stable or not is_tied, 'np.argsort of equal values. Pass kind="stable"')
         order[place] = i
     return order
 
@@ -375,7 +374,12 @@ def _order(row: Any, is_stable: bool) -> Any:
 @models(np.argsort, np.ndarray.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     require(np.ndim(a) == 1 and axis in (0, -1), "np.argsort of a matrix")
-    return _order(np.asarray(a), bool(stable) or kind in ("stable", "mergesort"))
+    row = np.asarray(a)
+    order = _order(row)
+    if not stable and kind not in ("stable", "mergesort") and (row[order[1:]] == row[order[:-1]]).any():
+        # The order of equal elements depends on the processor.
+        copy_into(order, interpreted(np.argsort, row, kind=kind))
+    return order
 
 
 @models(np.sort)
@@ -385,7 +389,7 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
     if row.dtype.kind == "f":
         signs = np.signbit(row[row == 0])
         require(signs.all() or not signs.any(), "a sort of 0.0 and -0.0")
-    return row[_order(row, True)]
+    return row[_order(row)]
 
 
 @models(np.ndarray.sort)

@@ -391,6 +391,37 @@ def _choices(chosen: Any, pool: Any, start: int, count: int) -> Iterator[Any]:
         yield from _choices((*chosen, pool[i]), pool, i + 1, count)
 
 
+@models(itertools.permutations)
+def _permutations(iterable: Any, r: Any = None) -> Iterator[Any]:
+    pool = list(iterable)
+    for places in itertools.product(range(len(pool)), repeat=len(pool) if r is None else r):
+        if all(places.count(place) == 1 for place in places):
+            yield tuple([pool[place] for place in places])
+
+
+class _Cycle:
+    """`itertools.cycle`."""
+
+    python_class = itertools.cycle
+    _items: Any
+    _place: int
+
+    def __iter__(self) -> Iterator[Any]:
+        while self._items:
+            self._place = (self._place + 1) % len(self._items)
+            yield self._items[self._place]
+
+
+@models(itertools.cycle)
+def _cycle(iterable: Any) -> Any:
+    return make(_Cycle, _items=list(_indexable(iterable)), _place=-1)
+
+
+@models(functools.partial)
+def _partial(func: Any, /, *args: Any, **keywords: Any) -> Any:
+    return lambda *more, **named: func(*args, *more, **{**keywords, **named})
+
+
 @models(itertools.islice)
 def _islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
     part = slice(*bounds)

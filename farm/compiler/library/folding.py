@@ -3,6 +3,7 @@
 import builtins
 import enum
 import operator
+import re
 import types
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from farm.compiler.flow import Flow
 from farm.compiler.heap import LONGEST_TUPLE
 from farm.compiler.library.registry import name_of
-from farm.compiler.values import Const, Struct, Value
+from farm.compiler.values import Const, Struct, Unsupported, Value
 
 IMMUTABLE = (
     *(type(None), bool, int, float, str, bytes, enum.Enum, type, types.EllipsisType),
@@ -24,23 +25,12 @@ _BUILTINS = (
 )
 _PURE = {getattr(builtins, name) for name in _BUILTINS.split()} | {issubclass, operator.index, np.dtype}
 _PURE |= {np.finfo, np.iinfo}
-_IMPURE_IN_NUMPY = (
-    "empty",
-    "load",
-    "save",
-    "from",
-    "gen",
-    "set",
-    "get",
-    "show",
-    "info",
-    "test",
-    "err",
-    "print",
+_IMPURE_IN_NUMPY = re.compile(
+    "empty|errstate|fromfile|fromregex|genfromtxt|get|info|load|print|save|set_|setbuf|seterr|show|test"
 )
 
 
-class NotConstant(Exception):
+class NotConstant(Unsupported):
     """A value is not known, or could change."""
 
 
@@ -95,9 +85,9 @@ def to_python(value: Value, takes_lists: bool = False) -> Any:
     if not isinstance(value, Struct) or not (
         issubclass(value.cls, tuple | slice | range) or value.cls is list
     ):
-        raise NotConstant
+        raise NotConstant("an argument that must be a constant, such as a dtype or a flag")
     if value.cls is list and not takes_lists:
-        raise NotConstant
+        raise NotConstant("an argument that must be a constant, such as a dtype or a flag")
     items = [to_python(item, takes_lists) for item in value.items]
     return value.cls(items) if value.cls in (tuple, list) else value.cls(*items)
 
@@ -126,4 +116,4 @@ def _from_python(cx: Flow, result: Any) -> Value | None:
 def _is_numpy(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     is_public = getattr(function, "__module__", None) in ("numpy", "numpy.linalg")
-    return is_public and not name.startswith(_IMPURE_IN_NUMPY)
+    return is_public and not _IMPURE_IN_NUMPY.match(name)

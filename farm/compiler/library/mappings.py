@@ -275,6 +275,13 @@ class CountingTable(Table):
             for key in other:
                 self[key] += 1
 
+    def subtract(self, other: Any) -> None:
+        for key, count in other.items() if isinstance(other, dict) else [(key, 1) for key in other]:
+            self[key] -= count
+
+    def elements(self) -> Iterator[Any]:
+        return (key for key, count in self.items() for _ in range(count))
+
     def total(self) -> Any:
         return sum(self.values())
 

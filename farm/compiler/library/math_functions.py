@@ -123,6 +123,14 @@ def _product(iterable: Any, *, start: Any = 1) -> Any:
     return total
 
 
+@models(int.bit_count)
+def _bit_count(number: int) -> int:
+    left, count = abs(number), 0
+    while left:
+        left, count = left & (left - 1), count + 1
+    return count
+
+
 @models(int.bit_length)
 def _bit_length(number: int) -> int:
     left, length = abs(number), 0

@@ -9,14 +9,15 @@ import numpy as np
 
 from farm.compiler.flow import Flow
 from farm.compiler.heap import STAND_INS
-from farm.compiler.library import iteration
+from farm.compiler.library import interpreter_calls, iteration
 from farm.compiler.library.array_creation import common_shape, flat, is_sequence, spread, unset
 from farm.compiler.library.attributes import make, python_class
 from farm.compiler.library.bit_generators import UNSEEDED, draw, next_double, twister_from_word
-from farm.compiler.library.registry import models, primitive, require
+from farm.compiler.library.registry import models, primitive, refuse, require
 from farm.compiler.values import Const, Ref, Value
 
 _OUT_OF_RANGE = "a parameter that its distribution refuses"
+_SPARE = np.random.default_rng(0)
 _BINOMIAL_WORDS = 24
 """Room for what NumPy keeps from one binomial draw for the next, which saves time and changes nothing."""
 
@@ -108,6 +109,30 @@ def _holds_objects(cx: Flow, items: Value) -> Value:
     return Const(is_object or is_member or (kind is not None and python_class(kind) is dict))
 
 
+class _Objects:
+    """An array of objects, as far as one is used to hand on what was drawn."""
+
+    _items: list[Any]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Any:
+        yield from self._items
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._items[operator.index(place)]
+
+    def __eq__(self, other: Any) -> Any:
+        refuse("a comparison or a test of an array of objects")
+
+    def __bool__(self) -> bool:
+        return bool(self == self)
+
+    def tolist(self) -> list[Any]:
+        return list(self._items)
+
+
 class _Draws:
     """What the two have in common."""
 
@@ -154,14 +179,19 @@ class _Draws:
                 x[i], x[j] = x[j], x[i]
 
     def permutation(self, x: Any) -> Any:
+        if _holds_objects(x):
+            return make(_Objects, _items=[x[place] for place in self._shuffled(len(x))])
+        return self._shuffled(x)
+
+    def _shuffled(self, x: Any) -> Any:
         result = np.arange(int(x)) if isinstance(x, int | np.integer) else np.array(x).copy()
         self.shuffle(result)
         return result
 
     def choice(self, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
         if _holds_objects(a):
-            require(size is None, "several choices among objects. Choose their indices")
-            return a[self._choose(len(a), size, replace, p)]
+            places = self._choose(len(a), size, replace, p)
+            return a[places] if size is None else make(_Objects, _items=[a[place] for place in places])
         return self._choose(a if isinstance(a, int | np.integer) else np.asarray(a), size, replace, p)
 
     def _choose(self, items: Any, size: Any, replace: Any, p: Any) -> Any:
@@ -348,8 +378,43 @@ class Generator(_Draws):
         parts = self.standard_gamma(shapes)
         return parts * (1.0 / parts.cumsum()[-1])
 
+    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Any:
+        return _draw_in_python("multivariate_normal", self._state, np.asarray(mean), np.asarray(cov), size)
+
+    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+        return _draw_in_python("hypergeometric", self._state, ngood, nbad, nsample, size)
+
+    def zipf(self, a: Any, size: Any = None) -> Any:
+        def one(power: Any) -> int:
+            require(1 < power < math.inf, _OUT_OF_RANGE)
+            return draw(int, "zipf", self._state, float(power))
+
+        return _sample(one, np.int64, size, a)
+
     def spawn(self, n_children: int) -> list[Any]:
         return [np.random.default_rng(child) for child in self.bit_generator.seed_seq.spawn(n_children)]
+
+
+@primitive
+def _draw_in_python(cx: Flow, name: Value, state: Value, *arguments: Value) -> Value:
+    cx.guard(state.cls is np.ndarray, UNSEEDED)
+    return interpreter_calls.call(cx, _draw_from_state, (name, state, *arguments), {}, changes=1)
+
+
+def _draw_from_state(name: str, words: np.ndarray, *arguments: Any) -> Any:
+    low, high, increment_low, increment_high, has_half, half = words.tolist()
+    inner = {"state": high << 64 | low, "inc": increment_high << 64 | increment_low | 1}
+    _SPARE.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": inner,
+        "has_uint32": has_half & 1,
+        "uinteger": half % 2**32,
+    }
+    result = getattr(_SPARE, name)(*arguments)
+    state: Any = _SPARE.bit_generator.state
+    words[1], words[0] = divmod(state["state"]["state"], 2**64)
+    words[4:] = state["has_uint32"], state["uinteger"]
+    return result
 
 
 def _single(dtype: Any) -> Any:
@@ -430,6 +495,38 @@ class RandomState(_Draws):
             n,
             p,
         )
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        def one(chance: Any) -> int:
+            if _chance(_positive(chance)) >= 1 / 3:
+                return draw(int, "geometric_search", self._state, float(chance))
+            return math.ceil(math.log1p(-next_double(self._state)) / math.log(1 - float(chance)))
+
+        return _sample(one, np.int64, size, p)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        return _sample(lambda a, b: _scale(b) * self._gamma(_positive(a)), float, size, shape, scale)
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        def one(left: Any, right: Any) -> float:
+            first = self._gamma(_positive(left))
+            return first / (first + self._gamma(_positive(right)))
+
+        return _sample(one, float, size, a, b)
+
+    def _gamma(self, shape: float) -> float:
+        """By Marsaglia and Tsang's method."""
+        require(shape > 1, "RandomState's gamma or beta with a shape up to 1. Use a Generator")
+        b = shape - 1 / 3
+        c = 1 / math.sqrt(9 * b)
+        while True:
+            x = self._gauss()
+            if (v := 1 + c * x) > 0:
+                v, u = v * v * v, next_double(self._state)
+                if u < 1 - 0.0331 * (x * x) * (x * x) or math.log(u) < 0.5 * x * x + b * (
+                    1 - v + math.log(v)
+                ):
+                    return b * v
 
     def _successes(self, count: int, chance: float) -> int:
         """By inversion, as NumPy does for a small mean."""

@@ -59,9 +59,9 @@ def entry_for(function: Any) -> Entry | None:
 
 def name_of(thing: Any) -> str:
     """As a user would write it."""
-    module = (getattr(thing, "__module__", None) or "builtins").partition("._")[0].removeprefix("_")
+    module = (getattr(thing, "__module__", None) or "builtins").partition("._")[0]
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", type(thing).__name__)
-    return name if module == "builtins" else f"{module}.{name}"
+    return name if module in ("builtins", "__main__") else f"{module.removeprefix('_')}.{name}"
 
 
 def _register(targets: tuple[Any, ...], is_emitter: bool, splits: bool) -> Callable[[_Function], _Function]:

@@ -200,6 +200,18 @@ class FrozenSet:
                 result._add(key)
         return result
 
+    def symmetric_difference(self, other: Any) -> Any:
+        require(sys.version_info < (3, 13), "^ of sets under this version of Python")
+        result = self._new()
+        result._update(other)
+        for key in self:
+            if not result._discard(key):
+                result._add(key)
+        return result
+
+    def __xor__(self, other: Any) -> Any:
+        return self.symmetric_difference(other) if isinstance(other, set | frozenset) else NotImplemented
+
     def issubset(self, other: Any) -> bool:
         others = other if isinstance(other, set | frozenset) else set(other)
         return all(key in others for key in self)

@@ -13,7 +13,7 @@ import numpy as np
 from farm.compiler.flow import Flow
 from farm.compiler.library import arrays, borrowed, scalars
 from farm.compiler.library.array_creation import as_array, dtype_from, is_sequence
-from farm.compiler.library.registry import FAMILIES, Entry, emits, primitive
+from farm.compiler.library.registry import FAMILIES, Entry, emits, primitive, require
 from farm.compiler.library.scalars import compare, instruction, kind_of, select
 from farm.compiler.values import (
     NONE,
@@ -83,13 +83,26 @@ def apply(cx: Flow, ufunc: np.ufunc, *arguments: Value, out: Value = NONE, dtype
 
 @functools.cache
 def _entry(ufunc: np.ufunc) -> Entry:
-    def call(cx: Flow, *arguments: Value, out: Value = NONE, dtype: Value = NONE) -> Value:
-        return apply(cx, ufunc, *arguments, out=out, dtype=dtype)
+    def call(
+        cx: Flow, *arguments: Value, out: Value = NONE, dtype: Value = NONE, where: Value = NONE
+    ) -> Value:
+        if is_none(where):
+            return apply(cx, ufunc, *arguments, out=out, dtype=dtype)
+        cx.guard(isinstance(out, Array) and len(arguments) == ufunc.nin, "`where` without `out`")
+        return cx.call(_write_where, out, apply(cx, ufunc, *arguments, dtype=dtype), where)
 
     return Entry(call, is_emitter=True, splits=True)
 
 
 FAMILIES.append(lambda function: _entry(function) if isinstance(function, np.ufunc) else None)
+
+
+def _write_where(out: Any, result: Any, where: Any) -> Any:
+    require(
+        np.asarray(where).dtype == bool and np.can_cast(result.dtype, out.dtype, "same_kind"),
+        "`where` in this form",
+    )
+    return np.positive(np.where(where, np.asarray(result, out.dtype), out), out=out)
 
 
 def write_out(cx: Flow, out: Value, result: Value) -> Value:

@@ -120,7 +120,9 @@ class CompiledLoop:
     def _run(self, seeds: np.ndarray, rounds: int) -> bool:
         """Starts what it can, and takes up to so many steps in each lane. False once all have ended."""
         machine = self.compiled.machine.record
-        return bool(_kernel.call(self._policy.record, machine, self._lanes, seeds, len(seeds), rounds))
+        busy = _kernel.call(self._policy.record, machine, self._lanes, seeds, len(seeds), rounds)
+        runtime.reraise_interruption()
+        return bool(busy)
 
     def _collect(self, outcomes: Outcomes, low: int, count: int) -> None:
         episode, place = self._episode, slice(low, low + count)
