@@ -20,13 +20,22 @@ from pathlib import Path
 
 import click
 import numpy as np
-from timing import print_ratios, time_farm
+from timing import figure, print_ratios, time_farm
 
 HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0))
 GO1 = HERE.parent.parent / "shared" / "policies" / "go1"
 PONG_ENVS = 8
 ATARI_FLAGS = ("--wrapper", "stable_baselines3.common.atari_wrappers:AtariWrapper", "--frame-stack", "4")
+_LOADER = """
+import torch
+from torch import nn
+
+def load(path):
+    network = nn.Sequential(nn.Linear(6, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 3))
+    network.load_state_dict(torch.load(path))
+    return network
+"""
 
 Rates = dict[str, list[float]]
 Player = Callable[[int], Iterator[int]]
@@ -51,8 +60,13 @@ class Bench:
 
         run(1)  # Fills the caches.
         start_up = run(1)[0]
-        working = max(run(first)[0] - start_up, self.seconds / 20)
-        seconds, steps = run(round(first * max(1, (self.seconds - start_up) / working)))
+        seconds, steps = run(first)
+        if seconds < self.seconds:
+            working = max(seconds - start_up, self.seconds / 50)
+            seconds, steps = run(round(first * max(1, (self.seconds - start_up) / working)))
+        print(
+            f"  {figure(steps)} steps in {seconds:.1f} s, of which {start_up:.1f} s is start-up", flush=True
+        )
         return [steps / seconds]
 
     def pool(self, player: Player) -> list[float]:
@@ -83,16 +97,15 @@ def acrobot(bench: Bench) -> list[tuple[Rates, str]]:
     model.save(bench.scratch / "acrobot.zip")
     torch.jit.script(network).save(bench.scratch / "acrobot.pt")
     torch.onnx.export(network, (torch.zeros(1, 6),), bench.scratch / "acrobot.onnx", dynamo=False)
-    torch.save(network, bench.scratch / "module.pt")
-    source = f"import torch\nnetwork = torch.load({str(bench.scratch / 'module.pt')!r}, weights_only=False)\n"
-    (bench.scratch / "acrobot_module.py").write_text(source)
+    torch.save(network.state_dict(), bench.scratch / "acrobot.pth")
+    (bench.scratch / "acrobot_loader.py").write_text(_LOADER)
     policies = {
-        "SB3 zip": bench.scratch / "acrobot.zip",
-        "ONNX": bench.scratch / "acrobot.onnx",
-        "TorchScript": bench.scratch / "acrobot.pt",
-        "module:name": "acrobot_module:network",
+        "SB3 zip": [bench.scratch / "acrobot.zip"],
+        "ONNX": [bench.scratch / "acrobot.onnx"],
+        "TorchScript": [bench.scratch / "acrobot.pt"],
+        "--loader": [bench.scratch / "acrobot.pth", "--loader", "acrobot_loader:load"],
     }
-    rates = {name: bench.farm(each, "--env", "Acrobot-v1", first=50_000) for name, each in policies.items()}
+    rates = {name: bench.farm(*each, "--env", "Acrobot-v1", first=20_000) for name, each in policies.items()}
     return [({name: rates[name], "SB3 zip": rates["SB3 zip"]}, name) for name in list(rates)[1:]]
 
 
@@ -153,7 +166,7 @@ def pong(bench: Bench) -> list[tuple[Rates, str]]:
 
     make_agent(WORKLOADS["atari"], model := bench.scratch / "pong.zip")
     rates = {
-        "farm": bench.farm(model, "--env", WORKLOADS["atari"].env, *ATARI_FLAGS, first=16),
+        "farm": bench.farm(model, "--env", WORKLOADS["atari"].env, *ATARI_FLAGS, first=8),
         "process pool with SB3": bench.pool(partial(_pong_player, model)),
     }
     return [(rates, "farm")]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from farm.kernels import convolution, dense, elementwise
+from farm.kernels.codegen.cpu import LANES
 from farm.kernels.codegen.flow import loop
 from farm.kernels.codegen.kernel import Kernel, call
 from farm.kernels.codegen.memory import Array, Packed, Pointer, Raw, Record, aligned_zeros
-from farm.kernels.codegen.values import Operand, Value
+from farm.kernels.codegen.values import Operand, Value, where
 from farm.kernels.dense import TILE, DensePlan
 from farm.kernels.network import OVERHANG, Apply, Constant, Convolve, Copy, Dense, Operation, Program, Reduce
 
@@ -166,8 +167,11 @@ def _forward(plan: SimpleNamespace, count: Value) -> None:
 
 def _encode(encoder: SimpleNamespace, inputs: Pointer, stride: Value, features: Pointer) -> None:
     """From one episode's inputs, `stride` apart, to its lane of a tile."""
-    for index in loop(encoder.inputs):
-        encoder.memory[index] = inputs[index * stride]
+    in_vectors = where(stride == 1, encoder.inputs - encoder.inputs % LANES, 0)
+    for index in loop(in_vectors, LANES):
+        encoder.memory.store(index, inputs.load(index))
+    for index in loop(encoder.inputs - in_vectors):
+        encoder.memory[in_vectors + index] = inputs[(in_vectors + index) * stride]
     _run(encoder.calls, encoder.depth, 1)
     for index in loop(encoder.outputs):
         features[index * TILE] = encoder.memory[encoder.outputs_at + index]
