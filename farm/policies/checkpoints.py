@@ -41,13 +41,22 @@ def find_policies(
 
 
 def find_groups(
-    paths: Sequence[str], checkpoints: str | None, normalize: str | None, loader: str | None
+    paths: Sequence[str],
+    checkpoints: str | None,
+    normalize: str | None,
+    loader: str | None,
+    only_unread: bool = False,
 ) -> list[list[FoundPolicy]]:
-    """The same, with a list for each path."""
+    """The same, with a list for each path.
+
+    The loader serves the paths that farm cannot read. If there are none, it serves all unless `only_unread`.
+    """
     if checkpoints not in (None, *CHECKPOINTS):
         raise BadInput(f"--checkpoints must be final, best or all, not {checkpoints!r}.")
     texts = [os.fspath(path) for path in paths]
-    loaded = _for_loader(texts, checkpoints) if loader else []
+    loaded = _unreadable(texts, checkpoints) if loader else []
+    if loader and not loaded and not only_unread:
+        loaded = texts
     groups = [_usable(_expand(text, checkpoints, text in loaded), normalize) for text in texts]
     picks = [pick for group in groups for pick in group]
     several = len({pick.model.path for pick in picks if pick.model.is_final}) > 1
@@ -69,17 +78,14 @@ def find_groups(
     return [[found(pick) for pick in group] for group in groups]
 
 
-def _for_loader(texts: list[str], checkpoints: str | None) -> list[str]:
-    """The paths that farm cannot read by itself, or all of them if there are none such."""
-    if not texts:
-        raise BadInput("--loader is for policies that are files, and none is. Drop it.")
+def _unreadable(texts: list[str], checkpoints: str | None) -> list[str]:
     unread = []
     for text in texts:
         try:
             _expand(text, checkpoints, by_loader=False)
         except BadInput:
             unread.append(text)
-    return unread or texts
+    return unread
 
 
 def _expand(text: str, checkpoints: str | None, by_loader: bool) -> list[_Pick]:

@@ -51,11 +51,18 @@ def capture_policy(policy: Any, folder: Path, normalize: Any) -> Policy:
 
 
 def locate_policies(
-    policies: Sequence[Policy], checkpoints: str | None, normalize: str | None, loader: str | None = None
+    policies: Sequence[Policy],
+    checkpoints: str | None,
+    normalize: str | None,
+    loader: str | None = None,
+    in_a_game: bool = False,
 ) -> Iterator[FoundPolicy]:
-    """In the order given. Files are found together, so that their names tell them apart."""
+    """In the order given. Files are found together, so that their names tell them apart.
+
+    In a game, the loader may be for another seat.
+    """
     paths = [policy for policy in policies if isinstance(policy, str) and names_a_file(policy)]
-    files = iter(find_groups(paths, checkpoints, normalize, loader))
+    files = iter(find_groups(paths, checkpoints, normalize, loader, only_unread=in_a_game))
     taken: set[str] = set()
     for policy in policies:
         if not isinstance(policy, str):
@@ -101,8 +108,10 @@ def prepare_policy(found: FoundPolicy, helper: Helper, imports: Sequence[str] = 
     return with_statistics(policy, found, found.training.frame_stack if found.training else 1)
 
 
-def check_output_flag(policies: Sequence[PolicyArtifact], asked: str | None) -> None:
-    """Refuses a `--policy-output` that chose nothing."""
+def check_reading_flags(policies: Sequence[PolicyArtifact], loader: str | None, asked: str | None) -> None:
+    """Refuses a `--loader` that loaded nothing, and a `--policy-output` that chose nothing."""
+    if loader and all(policy.loader != loader for policy in policies):
+        raise BadInput("--loader is for policies that are files, and no policy here needs it. Drop it.")
     taken = sorted({policy.output for policy in policies if policy.output})
     if asked and asked not in taken:
         known = f"The only output is {', '.join(taken)}" if taken else "It is for ONNX and torch networks"

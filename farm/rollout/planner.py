@@ -15,7 +15,7 @@ from farm.helper import Helper
 from farm.inputs.references import is_reference
 from farm.policies.artifact import FoundPolicy, PolicyArtifact, StatisticsChoice, TrainingConfig
 from farm.policies.formats import FORMATS
-from farm.policies.sources import Policy, check_output_flag, locate_policies, prepare_policy
+from farm.policies.sources import Policy, check_reading_flags, locate_policies, prepare_policy
 from farm.rollout.fit import check_fit
 from farm.rollout.remedies import RESIDUE, mend, other_warnings, with_one_slot
 from farm.rollout.seats import SeatPlanner
@@ -48,7 +48,11 @@ class Planner:
         if settings.lower == "auto":
             settings = dataclasses.replace(settings, lower="small" if self._wants_gpu else "all")
         self._checked = {}
-        found = list(locate_policies(policies, settings.checkpoints, settings.normalize, settings.loader))
+        found = list(
+            locate_policies(
+                policies, settings.checkpoints, settings.normalize, settings.loader, bool(settings.seats)
+            )
+        )
         trained = [each.training for each in found if each.training]
         specs, refusals = [], {}
         for each in found:
@@ -62,7 +66,8 @@ class Planner:
                     break
         if refusals:
             raise _refusal(refusals, len(specs))
-        check_output_flag([spec.policy for spec in specs], settings.policy_output)
+        playing = [each.policy for spec in specs for each in (spec, *(seat.spec for seat in spec.seats))]
+        check_reading_flags(playing, settings.loader, settings.policy_output)
         return with_unused_flags(specs, policies, settings)
 
     def environment(self, name: str, training: TrainingConfig, settings: Settings) -> tuple[EnvSpec, EnvInfo]:

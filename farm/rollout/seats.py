@@ -152,12 +152,12 @@ class SeatPlanner:
         """`--normalize FILE` is for the scored policy. Any other has its own statistics."""
         settings = self._settings
         normalize = "none" if settings.normalize == "none" else None
-        found, *others = locate_policies([source], "final", normalize, settings.loader)
+        found, *others = locate_policies([source], "final", normalize, settings.loader, in_a_game=True)
         if others:
             raise BadInput(f"--seat takes one policy, and {source} holds {len(others) + 1}. Name its file.")
         training = found.training or TrainingConfig()
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
-        found = dataclasses.replace(found, training=training)
+        found = dataclasses.replace(found, training=training, lower=settings.lower)
         return prepare_policy(found, self._planner.helper, self._env.imports), training
 
 

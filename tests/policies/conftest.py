@@ -63,6 +63,7 @@ def plan(tmp_path_factory):
     def plan(policy, observations="vector", actions="discrete", masks=False, **options):
         if "env" not in options:
             options["env"] = f"tests.policies.toys:{'Toy' if masks else 'Unmasked'}"
+            options["engine"] = "gymnasium"  # Compiling each toy would take longer than all the rest.
             options["env_args"] = {"observations": observations, "actions": actions}
         given = capture_policy(policy, tmp_path_factory.mktemp("live"), None)
         return planner.plan([given], Settings(**options))

@@ -48,6 +48,13 @@ class SinglePredictor(Counting):
         return Counting.__call__(self, [*map(float, observation)]), None
 
 
+class Lenient:
+    """It raises nothing on a batch, but looks at all of it."""
+
+    def predict(self, observation, deterministic=False):
+        return np.argmax(observation[:4]), None
+
+
 class Unseeded:
     def __init__(self):
         self.generator = np.random.default_rng()
@@ -89,6 +96,7 @@ def make_agent(num_envs, num_actions=4):
         (Counting().act, Counting),
         (BatchPredictor(), Counting),
         (SinglePredictor(), Counting),
+        (Lenient(), lambda: greedy),
         (Seeded, Seeded),
     ],
 )

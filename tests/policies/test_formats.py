@@ -247,6 +247,37 @@ def test_modules_that_take_arrays_or_return_distributions(check):
     check(Wrapped(mlp(5, 2), squashed), clipped(lambda: mlp(5, 2, nn.Tanh())), actions="box")
 
 
+def test_a_module_that_was_written_for_one_observation_gets_no_batch(check):
+    check(mlp(5, 4, nn.Softmax(0)), greedy(mlp()))
+
+
+class Peak(nn.Module):
+    """Its state stays as it is for small observations."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = mlp(5, 2)
+        self.register_buffer("peak", torch.full((1,), 2.999))
+
+    def forward(self, obs):
+        self.peak = torch.maximum(self.peak, obs.max())
+        return self.network(obs) * self.peak
+
+
+def test_a_state_that_seldom_changes_is_not_taken_for_a_constant(check):
+    assert "peak" in check(Peak(), clipped(Peak), lowered=False, actions="box").policy.why_not_lowered
+
+
+def load_sb3(path):
+    return KINDS["ppo"].algorithm.load(path)
+
+
+def test_a_loader_may_return_an_sb3_model(saved, check):
+    model, path = saved("ppo")
+    act = lambda seen: model.predict(seen, deterministic=True)[0]  # noqa: E731
+    assert check(path, lambda: act, loader="tests.policies.test_formats:load_sb3").policy.algorithm == "PPO"
+
+
 def test_an_output_that_looks_unscaled_gets_a_warning(plan):
     [spec] = plan(mlp(3, 1, nn.Tanh()), env="Pendulum-v1", lower="none")
     assert not spec.warnings
@@ -413,7 +444,12 @@ def test_each_runtime_plays_on_workers_as_it_does_here(evaluate, plan, returns_o
         torch.jit.script(networks.InBuffers()),
         lambda seen: seen[:2] * np.random.random(),
     ]
-    options = {"env": "tests.policies.toys:Unmasked", "env_args": {"actions": "box"}, "lower": "none"}
+    options = {
+        "env": "tests.policies.toys:Unmasked",
+        "env_args": {"actions": "box"},
+        "engine": "gymnasium",
+        "lower": "none",
+    }
     result = evaluate(policies, episodes=40, verify=0, **options)
     for policy, found in zip(policies, result, strict=True):
         assert found.returns.tolist() == returns_of(*plan(policy, **options)).tolist()

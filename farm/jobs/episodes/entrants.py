@@ -162,7 +162,9 @@ class Entrants:
         if self._runs or len(self._policies) != 1 or self.settings.checkpoints:
             return False
         (path,) = self._policies
-        return isinstance(path, str) and names_a_file(path) and len(find_policies([path], None, "none")) == 1
+        if not (isinstance(path, str) and names_a_file(path)):
+            return False
+        return len(find_policies([path], None, "none", self.settings.loader)) == 1
 
     def take_checkpoints(self, which: str | None) -> None:
         """Which models of a folder to take, unless `--checkpoints` says otherwise."""

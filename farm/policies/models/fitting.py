@@ -48,6 +48,12 @@ class Fit:
     def takes_masks(self) -> bool:
         return any(feed.role == "mask" for feed in self.wiring.feeds)
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether its output is the same for all probes, as when `softmax(dim=0)` meets a batch of one."""
+        values = self.outputs[self.reading.output]
+        return self.reading.kind != "choices" and bool((values == values[0]).all())
+
     def lowered(self, has_masks: bool) -> Network:
         """Raises `Unreadable`."""
         if has_masks and self.takes_masks:
@@ -121,13 +127,20 @@ def fit_model(
             f"{actions}. Flatten them with --wrapper, or call the network from a function of your own."
         )
     refusals: list[tuple[bool, str]] = []
+    blind: list[Fit] = []
     for ports in model.signatures(observations):
         attempt = _Attempt(model, ports, observations, actions)
         try:
             with generators.borrowed_generators():
-                return attempt.fit(name, output, deterministic)
+                fit = attempt.fit(name, output, deterministic)
         except Misfit as misfit:
             refusals.append((bool(attempt.first_outputs), f"{attempt.describe()} {misfit}"))
+            continue
+        if not fit.is_blind:
+            return fit
+        blind.append(fit)
+    if blind:
+        return blind[0]
     # The attempt that came furthest is likeliest to be what was meant.
     gave_outputs, reason = max(refusals, key=lambda each: each[0])
     kind = BadInput if gave_outputs else NoCall

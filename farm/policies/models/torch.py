@@ -118,6 +118,9 @@ class TorchModel(Model):
         with tracer.running():
             results = self._call(module, tensors)
         after = Attributes(module)
+        for key in after:
+            if key not in states and any(map(tracer.follows, leaves(after.get(key)))):
+                raise Unreadable(f"its {key} is a state that the probes did not change")
         for key, before in states.items():
             now = [graph.tensor(tracer.read(each)) for each in leaves(after.get(key))]
             if [each.shape for each in now] != [each.shape for each in before]:

@@ -189,7 +189,7 @@ def fit_python(thing: Any, policy: PolicyArtifact, deterministic: bool) -> Polic
     policy = replace(policy, recurrent=size is not None and size <= MOST_COPIED_BYTES)
     readings = [ON_A_BATCH, "predict, on one observation"] if has_predict else ["as it returns them"]
     trials = [_Trial(thing, replace(policy, reading=reading), deterministic) for reading in readings]
-    trial = max(trials, key=lambda each: len(each.actions))
+    trial = max(trials, key=lambda each: (len(each.actions), each.is_shaped_as_asked))
     if not trial.actions and (wrong := next(filter(None, (each.wrong for each in trials)), None)):
         raise BadInput(
             f"{policy.name} does not fit the environment: {wrong}. Check --env, and what it returns."
@@ -244,6 +244,8 @@ class _Trial:
             self._actor = PythonActor(thing, policy, deterministic)
         self.actions: list[np.ndarray] = []
         self.repeats = True
+        self.is_shaped_as_asked = True
+        """Code that was written for one observation may take a batch, but does not give one back."""
         if can_probe(policy.observations) and self._space.dtype:
             self.actions, _, again = (self._play(policy.observations, seed) for seed in (0, 1, 0))
             self.repeats = [each.tobytes() for each in again] == [each.tobytes() for each in self.actions]
@@ -272,7 +274,10 @@ class _Trial:
                 np.array([step]),
             )
             try:
-                actions.append(_as_array(self._actor.returned(*where)[0], self._space))
+                [action] = self._actor.returned(*where)
+                actions.append(_as_array(action, self._space))
+                if self.policy.reading == ON_A_BATCH and np.ndim(action) <= len(self._space.shape):
+                    self.is_shaped_as_asked = False
             except WrongAction as error:
                 self.wrong = str(error)
             except Exception:
