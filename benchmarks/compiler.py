@@ -129,6 +129,14 @@ def steady_rate(spec, files: dict, seconds: float) -> tuple[float, str]:
         episodes = math.ceil(episodes * min(30, seconds / spent))
 
 
+def have_same_rows(spec, files: dict, episodes: int) -> bool:
+    specs = (replace(spec, backends=names) for names in (["compiled", "gymnasium"], ["gymnasium"]))
+    ours, theirs = (open_runner(each, 0, files).run(Batch(0, episodes)).columns for each in specs)
+    return {name: column.tobytes() for name, column in ours.items()} == {
+        name: column.tobytes() for name, column in theirs.items()
+    }
+
+
 def _decide_often(policy, rounds) -> None:
     seeds, steps, unusable = local_array(np.int64, TILE), local_array(np.int64, TILE), local_array(bool, TILE)
     for _ in loop(rounds):
@@ -212,7 +220,9 @@ def main(names: tuple[str, ...], seconds: float, workers: int, same_bytes: int, 
                 f"{figure(limit):>8}  {remark}",
                 flush=True,
             )
-            if same_bytes and len(export_digests(command, same_bytes, Path(scratch))) > 1:
+            if same_bytes and in_process and not have_same_rows(spec, files, same_bytes):
+                faults.append(f"The rows of {name} differ.")
+            if same_bytes and not in_process and len(export_digests(command, same_bytes, Path(scratch))) > 1:
                 faults.append(f"The exports of {name} differ.")
             if name == "Warehouse" and not in_process:
                 print_start_up(command)
