@@ -17,7 +17,7 @@ from farm.compiler.image import Image
 from farm.compiler.runtime import OUT_OF_MEMORY, Machine
 from farm.compiler.values import Scalar, Unsupported
 from farm.kernels.codegen import cpu
-from farm.kernels.codegen.kernel import load_module
+from farm.kernels.codegen.kernel import Effort, load_module
 
 _MOST_PASSES = 80
 _RECURSION_LIMIT = 20_000
@@ -55,11 +55,11 @@ class Program:
         self._image = Image(self.heap)
         self._engine: Any = None
 
-    def address(self, entry: str) -> int:
+    def address(self, entry: str, effort: Effort = "loops") -> int:
         """Of the entry's machine code, which the first call compiles or fetches from the cache."""
         if self._engine is None:
             digest = hashlib.sha256(self.text.encode()).hexdigest()
-            self._engine = load_module([digest], lambda: self.text, tunes_loops=True)
+            self._engine = load_module([digest], lambda: self.text, effort)
         return self._engine.get_function_address(entry)
 
     def machine(self, lanes: int, replacements: Mapping[int, Any] | None = None) -> Machine:

@@ -34,7 +34,7 @@ def first_difference(expected, found):
     return f"Python gives {expected!r}, and compiled code {found!r}"
 
 
-def compiled_results(calls):
+def compiled_results(calls, effort="none"):
     """For each (function, cases) and each case: its result, or the place where it bailed out."""
     lanes = max(len(cases) for _, cases in calls)
     words = np.zeros((lanes, WORDS), np.int64)
@@ -49,7 +49,7 @@ def compiled_results(calls):
     program = Program(entries, is_strict=True)
     machine, kinds = program.machine(lanes), list(program.heap.exported)
     for name, (_, cases) in zip(entries, calls, strict=True):
-        codes = machine.run(program.address(name), np.arange(len(cases)), starts=True).tolist()
+        codes = machine.run(program.address(name, effort), np.arange(len(cases)), starts=True).tolist()
         yield [
             (program.bail_out(code), None) if code else (None, read_value(kinds, iter(row)))
             for code, row in zip(codes, words.tolist(), strict=False)

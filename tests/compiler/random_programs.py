@@ -175,5 +175,7 @@ def check(number, folder):
     spec = importlib.util.spec_from_file_location(path.stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     cases = [(module.Env(), seed) for seed in range(EPISODES)]
-    wrong, bail_outs, finished = compare(module.play, cases, next(compiled_results([(module.play, cases)])))
+    wrong, bail_outs, finished = compare(
+        module.play, cases, next(compiled_results([(module.play, cases)], "loops"))
+    )
     return [f"{path}: {text}" for text in wrong], finished, finished - len(bail_outs)

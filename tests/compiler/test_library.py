@@ -629,8 +629,10 @@ def containers():
             list({3, 11, 19, 4}),
         )
 
-    for make in (lambda: whole(-40, 40), lambda: (whole(0, 5), whole(0, 5))):
-        yield from on(lambda m=make: (some(m, 1, 30), some(m, 1, 30), set(some(m, 0, 30))), sets)
+    yield from on(
+        lambda: [some(lambda: whole(-40, 40), 1, 30) for _ in range(2)] + [set(some(most=30))], sets
+    )
+    yield from on(lambda: (some(lambda: (whole(0, 5), whole(0, 5)), 1, 30),), lambda cells: list(set(cells)))
 
 
 def draws():

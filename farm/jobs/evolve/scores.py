@@ -165,7 +165,9 @@ def probe_function(problem: VectorProblem, names: Sequence[str], genome: np.ndar
 
 def probe_info(problem: PolicyProblem, files: Mapping[str, Path], genome: np.ndarray) -> Probed:
     """The keys of one episode's final info."""
-    player = PolicyPlayer(problem, ["return"], files)
+    # Only the last of the back ends is sure to give all of info.
+    plain = replace(problem, spec=replace(problem.spec, backends=problem.spec.backends[-1:]))
+    player = PolicyPlayer(plain, ["return"], files)
     if failures := player.play(genome[None], np.array([_SEED]), unwatched_heartbeat(), 0).failures:
         return Probed(failure=failures[0])
     return Probed(*_sort_keys(_unnested(player.slots().infos(np.array([0]))[0])))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -15,6 +15,8 @@ from llvmlite import ir
 from farm.kernels.codegen import cache, cpu
 from farm.kernels.codegen.memory import ADDRESS, Array, Parameter, Pointer
 from farm.kernels.codegen.values import BUILDER, Operand, Value, as_value
+
+Effort = Literal["none", "scalars", "loops"]
 
 _INTEGER = ir.IntType(64)
 _SYMBOL = "farm_kernel"
@@ -81,18 +83,18 @@ class Kernel:
         return str(module)
 
 
-def load_module(key: Sequence[str], source: Callable[[], str], tunes_loops: bool = False) -> Any:
+def load_module(key: Sequence[str], source: Callable[[], str], effort: Effort = "scalars") -> Any:
     """LLVM's engine, with the code cached under `key`, or else compiled from the text that `source` gives.
 
-    With `tunes_loops`, LLVM unrolls and vectorises loops, where that changes no result.
+    The `effort` says how far LLVM optimises, which changes no result. With `loops` it unrolls and vectorises.
     """
     with _LOCK:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        key = [*key, _OWN_DIGEST]
+        key = [*key, effort, _OWN_DIGEST]
         machine_code = cache.read_entry(key)
         if machine_code is None:
-            machine_code = _compile(source(), tunes_loops)
+            machine_code = _compile(source(), effort)
             cache.write_entry(key, machine_code)
         return _load(machine_code)
 
@@ -109,18 +111,20 @@ def _receive(kind: Any, code: ir.Value) -> Any:
     return Value(code, np.int64) if kind is int else kind.receive(code)
 
 
-def _target_machine() -> llvm.TargetMachine:
+def _target_machine(level: int = 2) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(cpu.TRIPLE)
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(cpu.NAME, cpu.FEATURES, opt=2, reloc=relocation, jit=True)
+    return target.create_target_machine(cpu.NAME, cpu.FEATURES, opt=level, reloc=relocation, jit=True)
 
 
-def _compile(source: str, tunes_loops: bool) -> bytes:
-    machine, module = _target_machine(), llvm.parse_assembly(source)
+def _compile(source: str, effort: Effort) -> bytes:
+    machine, module = _target_machine(0 if effort == "none" else 2), llvm.parse_assembly(source)
     module.data_layout = str(machine.target_data)
     module.verify()
+    if effort == "none":
+        return machine.emit_object(module)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.loop_unrolling = tunes_loops
+    options.loop_vectorization = options.loop_unrolling = effort == "loops"
     options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
