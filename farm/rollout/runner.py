@@ -104,7 +104,7 @@ class FusedRunner:
             rows = outcomes.rows(batch.start, computed_by(spec.backends[0], loop))
         else:
             rows = self._general().run(batch)
-        remark = spec.backend.remark(spec, loop, batch.stop - batch.start)
+        remark = spec.backend.remark(spec, loop, batch)
         return dataclasses.replace(rows, computed_by=rows.computed_by + remark)
 
 
@@ -193,7 +193,7 @@ class LoopRunner:
         backend, slots = self._open()
         loop = EpisodeLoop(spec, slots, self._pipeline, self._observers)
         outcomes = self._play(loop, batch)
-        remark = spec.backend.remark(spec, slots, batch.stop - batch.start)
+        remark = spec.backend.remark(spec, slots, batch)
         return outcomes.rows(batch.start, computed_by(backend, self._actor) + remark)
 
     def _play(self, loop: EpisodeLoop, batch: Batch) -> Outcomes:

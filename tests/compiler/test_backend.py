@@ -1,7 +1,10 @@
 """The compiled back end gives the rows of `--engine gymnasium`, byte for byte."""
 
+import collections
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,18 +127,22 @@ def test_one_compilation_serves_conditions_that_differ_only_in_numbers(monkeypat
     assert len(compilations) == 2
 
 
-def test_auto_starts_in_python_and_compiles_once_that_pays(monkeypatch):
-    spec = replace(spec_for("CliffWalking-v1", max_steps=30), backends=["compiling", "gymnasium"])
-    monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 1e9)
-    runner = open_runner(spec, 0, {})
-    early = runner.run(Batch(0, 20))
-    monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 0)
-    late = runner.run(Batch(0, 20))
-    assert [rows.computed_by for rows in (early, late)] == [
-        "gymnasium/LoweredActor",
-        "compiling/CompiledLoop",
-    ]
-    assert content(early) == content(late)
+@pytest.mark.parametrize(
+    ("episodes", "last_way"), [(50, "gymnasium/LoweredActor"), (5000, "compiling/CompiledLoop")]
+)
+def test_auto_starts_in_python_and_compiles_only_if_that_will_pay(episodes, last_way, monkeypatch):
+    clock = SimpleNamespace(now=time.process_time())
+    monkeypatch.setattr(compiled, "time", SimpleNamespace(process_time=lambda: clock.now))
+    monkeypatch.setattr(compiled, "_FAMILIES", collections.defaultdict(compiled.Family))
+    spec = spec_for("CliffWalking-v1", max_steps=30, progress=(0, episodes))
+    runner, batches = open_runner(replace(spec, backends=["compiling", "gymnasium"]), 0, {}), []
+    for low in range(0, 50, 10):
+        clock.now += 0.5
+        batches.append(runner.run(Batch(low, low + 10)))
+    assert (batches[0].computed_by, batches[-1].computed_by) == ("gymnasium/LoweredActor", last_way)
+    assert content(batches[-1]) == content(
+        open_runner(replace(spec, backends=["gymnasium"]), 0, {}).run(Batch(40, 50))
+    )
 
 
 def test_planning_under_auto_imports_no_compiler():

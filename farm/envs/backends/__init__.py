@@ -13,6 +13,7 @@ from farm.envs.slots import Slots
 from farm.helper import Helper
 from farm.kernels.network import Network, ObservationNormalizer
 from farm.registry import Registry
+from farm.work import Batch
 
 if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
@@ -64,8 +65,8 @@ class Backend:
         """In a worker, before each batch: whether to try it now."""
         return True
 
-    def remark(self, spec: "RolloutSpec", player: Any, episodes: int) -> str:
-        """What to add to the `computed_by` of a batch that these slots or this native loop have played."""
+    def remark(self, spec: "RolloutSpec", player: Any, batch: Batch) -> str:
+        """Called after each batch, with the slots or native loop that played. It adds to `computed_by`."""
         return ""
 
     def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots | None:

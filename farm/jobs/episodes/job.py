@@ -1,5 +1,6 @@
 """What every job that plays the episodes of some policies does: ask for them, resume, read and export."""
 
+import itertools
 import math
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -138,9 +139,20 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         scored = [] if self.score == Score() else [("Scored by", self.score.describe())]
         return Plan([*plan.facts, *scored], plan.warnings)
 
+    def for_workers(self, run: RunFolder) -> dict[int, RolloutSpec]:
+        """The specs that are `playing`, each with its place in the run, so that workers foresee the end."""
+        counts = [sum(map(len, ranges)) for ranges in self.wanted(run)]
+        before = [0, *itertools.accumulate(counts)]
+        return {
+            index: msgspec.structs.replace(
+                self.specs[index].located(run), progress=(before[index], before[-1])
+            )
+            for index in self.playing()
+        }
+
     def tasks(self, engine: Engine) -> dict[int, Task]:
         """For each spec that is `playing`."""
-        specs = {index: self.specs[index].located(engine.run) for index in self.playing()}
+        specs = self.for_workers(engine.run)
         return {
             index: spec.task(task_name(index), self.seed, spec.files(engine.helper), self.shipped)
             for index, spec in specs.items()

@@ -229,14 +229,10 @@ class CellEpisodes(EpisodeJob, frozen=True, kw_only=True):
         ]
 
     def tasks(self, engine: Engine) -> dict[int, Task]:
-        tasks = {}
+        tasks, specs = {}, self.for_workers(engine.run)
         for policy, spec in enumerate(self.sweep.specs):
             files = spec.located(engine.run).files(engine.helper)
             for index in range(self.index(policy, 0), self.index(policy + 1, 0)):
-                task = (
-                    self.specs[index]
-                    .located(engine.run)
-                    .task(task_name(index), self.seed, files, self.shipped)
-                )
+                task = specs[index].task(task_name(index), self.seed, files, self.shipped)
                 tasks[index] = dataclasses.replace(task, least_batch=_FUSED_BATCH) if spec.fused else task
         return tasks

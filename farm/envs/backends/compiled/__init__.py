@@ -18,12 +18,16 @@ from farm.envs.slots import Slots
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.kernels.network import Network, ObservationNormalizer
+from farm.work import Batch
 
 if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
 
-PATIENCE_SECONDS = 1.0
-"""Under `auto`, a worker first plays for about as long in Python as compiling would take."""
+PAYING_SECONDS = 3.0
+"""Under `auto`, a worker compiles if Python would take longer than this over the rest of the run."""
+_MEASURING_SECONDS = 0.3
+_PATIENCE_SECONDS = 10.0
+"""It also compiles after this much Python in all, as in many short evaluations on warm workers."""
 _NATIVE_SIMULATORS = frozenset(["ale_py", "Box2D", "mujoco", "nle", "pybullet"])
 _MOST_BUILD_SECONDS = 1.0
 _REMARK = re.compile(r": (\d+) of (\d+) in Python: (.*)", re.DOTALL)
@@ -34,12 +38,37 @@ class Family:
     """What this process knows of one environment's code, whatever its arguments and conditions."""
 
     first_seen: float = field(default_factory=time.process_time)
+    mark: tuple[float, int] | None = None
+    """The time and the run's progress after the first batch here."""
+    progress: tuple[int, int] = (0, 0)
+    seconds_left: float | None = None
+    """Of the run, at the present rate. None if its length is not known."""
     next_compilation: float = 0.0
     """Under `auto`, when Python has had its turn again."""
     obstacles: dict[bytes, str] = field(default_factory=dict)
     """By what a spec records."""
     programs: collections.deque[Any] = field(default_factory=lambda: collections.deque(maxlen=6))
     varying: set[tuple[type, Any]] = field(default_factory=set)
+
+    def note_progress(self, done: int, total: int) -> None:
+        """Batches go out in order, so a batch's place says how far all workers together have come."""
+        now = time.process_time()
+        is_new_run = done <= self.progress[0] or total != self.progress[1]
+        self.progress = (done, total)
+        if done > total:
+            self.seconds_left = None
+        elif self.mark is None or is_new_run:
+            self.mark = (now, done)
+            self.seconds_left = 0.0
+        elif now - self.mark[0] > _MEASURING_SECONDS:
+            self.seconds_left = (now - self.mark[0]) * (total - done) / (done - self.mark[1])
+
+    @property
+    def would_gain(self) -> bool:
+        """From compiling. A run of unknown length is taken to be half over."""
+        spent = time.process_time() - self.first_seen
+        left = spent if self.seconds_left is None else self.seconds_left
+        return bool(self.programs) or left > PAYING_SECONDS or spent > _PATIENCE_SECONDS
 
 
 class NotYet(Exception):
@@ -129,7 +158,9 @@ class CompiledBackend(Backend):
 
         return open_loop(spec, factory, network, scalings)
 
-    def remark(self, spec: "RolloutSpec", player: Any, episodes: int) -> str:
+    def remark(self, spec: "RolloutSpec", player: Any, batch: Batch) -> str:
+        episodes = batch.stop - batch.start
+        family_of(spec).note_progress(spec.progress[0] + batch.stop, spec.progress[1])
         if obstacle := family_of(spec).obstacles.get(_demands(spec)):
             return f": {episodes} of {episodes} in Python: {obstacle}"
         count, reason = player.take_bail_outs(episodes) if hasattr(player, "take_bail_outs") else (0, "")
@@ -137,7 +168,7 @@ class CompiledBackend(Backend):
 
 
 class CompilingBackend(CompiledBackend):
-    """`auto`: each worker starts in Python, and compiles once the run is long enough for that to pay."""
+    """`auto`: each worker starts in Python, and compiles if the rest of the run is long enough to pay."""
 
     title = "Gymnasium"
     automatic = True
@@ -158,7 +189,7 @@ class CompilingBackend(CompiledBackend):
         return spec
 
     def is_due(self, spec: "RolloutSpec") -> bool:
-        return time.process_time() > family_of(spec).first_seen + PATIENCE_SECONDS and super().is_due(spec)
+        return family_of(spec).would_gain and super().is_due(spec)
 
 
 def read_remark(way: str) -> tuple[int, int, str]:
