@@ -168,7 +168,7 @@ class Writer:
         return f"{indent}try:\n{risky}{indent}except (IndexError, ZeroDivisionError):\n{body}"
 
 
-def check(number, folder):
+def check(number, folder, effort="loops"):
     """The differences, how many episodes Python finished, and how many of those compiled code did."""
     path = folder / f"program_{number}.py"
     path.write_text(Writer(number).source())
@@ -176,6 +176,6 @@ def check(number, folder):
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     cases = [(module.Env(), seed) for seed in range(EPISODES)]
     wrong, bail_outs, finished = compare(
-        module.play, cases, next(compiled_results([(module.play, cases)], "loops"))
+        module.play, cases, next(compiled_results([(module.play, cases)], effort))
     )
     return [f"{path}: {text}" for text in wrong], finished, finished - len(bail_outs)

@@ -239,6 +239,11 @@ def reductions():
     yield from on(lambda: (some(real, 1, 20),), *named(np, "sum mean std max"), *direct(sum, np.array))
 
 
+def _of_varying_shape(seed, shape):
+    a = np.random.default_rng(seed).random(shape)
+    return a, (a > 0.5).sum(1), a.max(-1), np.roll(a, 1), a.ravel(), np.exp(a), a[1:, :, ::-1] * a[:1]
+
+
 def _assign(a, i, j):
     b = a[1:]
     b[:, i] = j
@@ -252,6 +257,7 @@ def _assign(a, i, j):
 
 
 def array_functions():
+    yield from on(lambda: (whole(0, 99), tuple(whole(1, 4) for _ in range(4))), _of_varying_shape)
     yield from on(
         lambda: (ints(3, 4), whole(-3, 3), whole(-3, 3)),
         _assign,

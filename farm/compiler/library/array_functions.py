@@ -175,7 +175,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
     result = unset(a.shape, a.dtype)
     source = flat(a) if axis is None else np.moveaxis(a, axis, 0)
-    target = flat(result) if axis is None else np.moveaxis(result, axis, 0)
+    target = result.reshape(result.size) if axis is None else np.moveaxis(result, axis, 0)
     count = len(source)
     if count:
         start = int(shift) % count

@@ -1,4 +1,4 @@
-"""`np.random.Generator`, and the older `RandomState` that `np.random`'s own functions draw from."""
+"""`np.random.Generator`, and what it has in common with `RandomState`."""
 
 import enum
 import math
@@ -12,50 +12,50 @@ from farm.compiler.heap import STAND_INS
 from farm.compiler.library import interpreter_calls, iteration
 from farm.compiler.library.array_creation import common_shape, flat, is_sequence, spread, unset
 from farm.compiler.library.attributes import make, python_class
-from farm.compiler.library.bit_generators import UNSEEDED, draw, next_double, twister_from_word
+from farm.compiler.library.bit_generators import UNSEEDED, draw, next_double
 from farm.compiler.library.registry import models, primitive, refuse, require
 from farm.compiler.values import Const, Ref, Value
 
-_OUT_OF_RANGE = "a parameter that its distribution refuses"
+OUT_OF_RANGE = "a parameter that its distribution refuses"
 _SPARE = np.random.default_rng(0)
 _BINOMIAL_WORDS = 24
 """Room for what NumPy keeps from one binomial draw for the next, which saves time and changes nothing."""
 
 
-def _sample(one: Any, dtype: Any, size: Any, *parameters: Any) -> Any:
+def sample(one: Any, dtype: Any, size: Any, *parameters: Any) -> Any:
     """`one(*parameters)`, or an array of such draws with the parameters broadcast."""
     given = tuple([np.asarray(each) if np.ndim(each) else each for each in parameters])
     if size is None and not any([np.ndim(each) for each in given]):  # noqa: C419
         return one(*given)
     result = unset(common_shape(*given) if size is None else size, dtype)
     rows = tuple([flat(spread(each, result.shape)) if np.ndim(each) else each for each in given])
-    results = flat(result)
+    results = result.reshape(result.size)
     for i in range(len(results)):
         results[i] = one(*[row[i] if np.ndim(row) else row for row in rows])
     return result
 
 
-def _positive(number: Any) -> float:
-    require(0 < number < math.inf, _OUT_OF_RANGE)
+def as_positive(number: Any) -> float:
+    require(0 < number < math.inf, OUT_OF_RANGE)
     return float(number)
 
 
-def _scale(number: Any) -> float:
-    require(0 <= number < math.inf and not np.signbit(float(number)), _OUT_OF_RANGE)
+def as_scale(number: Any) -> float:
+    require(0 <= number < math.inf and not np.signbit(float(number)), OUT_OF_RANGE)
     return float(number)
 
 
-def _chance(number: Any) -> float:
-    require(0 <= number <= 1, _OUT_OF_RANGE)
+def as_chance(number: Any) -> float:
+    require(0 <= number <= 1, OUT_OF_RANGE)
     return float(number)
 
 
-def _bounded(state: Any, low: Any, high: Any, size: Any, dtype: Any, is_masked: bool) -> Any:
+def bounded(state: Any, low: Any, high: Any, size: Any, dtype: Any, is_masked: bool) -> Any:
     """Integers from `low` to `high`, both included."""
     dtype = np.dtype(dtype)
     if np.ndim(low) or np.ndim(high):
         require(dtype.itemsize >= 4, "small integers with bounds that are arrays")
-        return _sample(lambda a, b: _bounded(state, a, b, None, dtype, is_masked), dtype, size, low, high)
+        return sample(lambda a, b: bounded(state, a, b, None, dtype, is_masked), dtype, size, low, high)
     first, last = int(low), int(high)
     lowest, highest = (
         (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
@@ -77,7 +77,7 @@ def _bounded(state: Any, low: Any, high: Any, size: Any, dtype: Any, is_masked: 
     return result[()] if size is None else result
 
 
-def _below(high: Any) -> Any:
+def below(high: Any) -> Any:
     require(np.ndim(high) == 0 or np.asarray(high).dtype.kind == "i", "bounds that are not signed integers")
     return np.asarray(high, np.int64) - 1 if np.ndim(high) else int(high) - 1
 
@@ -133,41 +133,41 @@ class _Objects:
         return list(self._items)
 
 
-class _Draws:
+class Draws:
     """What the two have in common."""
 
     _state: Any
 
     def random(self, size: Any = None) -> Any:
-        return _sample(lambda: next_double(self._state), float, size)
+        return sample(lambda: next_double(self._state), float, size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         def one(start: Any, stop: Any) -> float:
             return draw(float, "uniform", self._state, float(start), self._span(float(stop) - float(start)))
 
-        return _sample(one, float, size, low, high)
+        return sample(one, float, size, low, high)
 
     def _span(self, width: float) -> float:
-        return _scale(width)
+        return as_scale(width)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         def one(rate: Any) -> int:
-            require(0 <= rate < 9e18, _OUT_OF_RANGE)
+            require(0 <= rate < 9e18, OUT_OF_RANGE)
             return draw(int, "poisson", self._state, float(rate))
 
-        return _sample(one, np.int64, size, lam)
+        return sample(one, np.int64, size, lam)
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(
-            lambda a, b: draw(float, "laplace", self._state, float(a), _scale(b)), float, size, loc, scale
+        return sample(
+            lambda a, b: draw(float, "laplace", self._state, float(a), as_scale(b)), float, size, loc, scale
         )
 
     def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
         def one(a: Any, b: Any, c: Any) -> float:
-            require(float(a) <= float(b) <= float(c) and float(a) < float(c), _OUT_OF_RANGE)
+            require(float(a) <= float(b) <= float(c) and float(a) < float(c), OUT_OF_RANGE)
             return draw(float, "triangular", self._state, float(a), float(b), float(c))
 
-        return _sample(one, float, size, left, mode, right)
+        return sample(one, float, size, left, mode, right)
 
     def shuffle(self, x: Any) -> None:
         require(isinstance(x, list | np.ndarray), "a shuffle of anything but a list or an array")
@@ -201,7 +201,7 @@ class _Draws:
             places = self._any_places(count, size)
         elif replace:
             totals = _cumulative(p, count)
-            places = _sample(lambda: _first_above(totals, next_double(self._state)), np.int64, size)
+            places = sample(lambda: _first_above(totals, next_double(self._state)), np.int64, size)
         else:
             wanted = 1 if size is None else int(np.prod(size))
             require(0 <= wanted <= count, "more distinct choices than there are")
@@ -217,7 +217,7 @@ class _Draws:
         return items[places].copy()
 
     def _any_places(self, count: int, size: Any) -> Any:
-        return _bounded(self._state, 0, count - 1, size, np.int64, False)
+        return bounded(self._state, 0, count - 1, size, np.int64, False)
 
     def _distinct_places(self, count: int, wanted: int) -> Any:
         """Floyd's method, and then a shuffle."""
@@ -257,46 +257,44 @@ def _continuous(name: str, *checks: Any) -> Any:
                 float, name, self._state, *[check(each) for check, each in zip(checks, given, strict=True)]
             )
 
-        return _sample(one, float, (*parameters, size)[len(checks)], *parameters[: len(checks)])
+        return sample(one, float, (*parameters, size)[len(checks)], *parameters[: len(checks)])
 
     return method
 
 
-class Generator(_Draws):
+class Generator(Draws):
     """NumPy's, on PCG64."""
 
     python_class = np.random.Generator
     bit_generator: Any
 
-    chisquare = _continuous("chisquare", _positive)
-    pareto = _continuous("pareto", _positive)
+    chisquare = _continuous("chisquare", as_positive)
+    pareto = _continuous("pareto", as_positive)
     standard_cauchy = _continuous("standard_cauchy")
-    standard_gamma = _continuous("standard_gamma", _scale)
-    standard_t = _continuous("standard_t", _positive)
-    vonmises = _continuous("vonmises", float, _scale)
-    wald = _continuous("wald", _positive, _positive)
-    weibull = _continuous("weibull", _scale)
+    standard_gamma = _continuous("standard_gamma", as_scale)
+    standard_t = _continuous("standard_t", as_positive)
+    vonmises = _continuous("vonmises", float, as_scale)
+    wald = _continuous("wald", as_positive, as_positive)
+    weibull = _continuous("weibull", as_scale)
 
     def random(self, size: Any = None, dtype: Any = np.float64) -> Any:
         if np.dtype(dtype) == np.float64:
-            return _Draws.random(self, size)
-        return _sample(
+            return Draws.random(self, size)
+        return sample(
             lambda: float(draw(np.float32, "standard_uniform_f", self._state)), _single(dtype), size
         )
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Any:
         if np.dtype(dtype) == np.float64:
-            return _sample(lambda: draw(float, "standard_normal", self._state), float, size)
-        return _sample(
-            lambda: float(draw(np.float32, "standard_normal_f", self._state)), _single(dtype), size
-        )
+            return sample(lambda: draw(float, "standard_normal", self._state), float, size)
+        return sample(lambda: float(draw(np.float32, "standard_normal_f", self._state)), _single(dtype), size)
 
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: Any = False
     ) -> Any:
         if high is None:
             low, high = 0, low
-        result = _bounded(self._state, low, high if endpoint else _below(high), size, dtype, False)
+        result = bounded(self._state, low, high if endpoint else below(high), size, dtype, False)
         return result.item() if (dtype is int or dtype is bool) and np.ndim(result) == 0 else result
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -312,53 +310,57 @@ class Generator(_Draws):
         return self._shifted("logistic", loc, scale, size)
 
     def _shifted(self, name: str, loc: Any, scale: Any, size: Any) -> Any:
-        return _sample(
-            lambda a, b: draw(float, name, self._state, float(a), _scale(b)), float, size, loc, scale
+        return sample(
+            lambda a, b: draw(float, name, self._state, float(a), as_scale(b)), float, size, loc, scale
         )
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a: draw(float, "exponential", self._state, _scale(a)), float, size, scale)
+        return sample(lambda a: draw(float, "exponential", self._state, as_scale(a)), float, size, scale)
 
     def standard_exponential(self, size: Any = None) -> Any:
-        return _sample(lambda: draw(float, "standard_exponential", self._state), float, size)
+        return sample(lambda: draw(float, "standard_exponential", self._state), float, size)
 
     def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a: draw(float, "rayleigh", self._state, _scale(a)), float, size, scale)
+        return sample(lambda a: draw(float, "rayleigh", self._state, as_scale(a)), float, size, scale)
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(
-            lambda a, b: draw(float, "gamma", self._state, _scale(a), _scale(b)), float, size, shape, scale
+        return sample(
+            lambda a, b: draw(float, "gamma", self._state, as_scale(a), as_scale(b)),
+            float,
+            size,
+            shape,
+            scale,
         )
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        return _sample(
-            lambda x, y: draw(float, "beta", self._state, _positive(x), _positive(y)), float, size, a, b
+        return sample(
+            lambda x, y: draw(float, "beta", self._state, as_positive(x), as_positive(y)), float, size, a, b
         )
 
     def geometric(self, p: Any, size: Any = None) -> Any:
-        return _sample(
-            lambda a: draw(int, "geometric", self._state, _chance(_positive(a))), np.int64, size, p
+        return sample(
+            lambda a: draw(int, "geometric", self._state, as_chance(as_positive(a))), np.int64, size, p
         )
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         def one(count: Any, chance: Any) -> int:
-            require(count < 1e9 and chance > 1e-6, _OUT_OF_RANGE)
-            return draw(int, "negative_binomial", self._state, _positive(count), _chance(chance))
+            require(count < 1e9 and chance > 1e-6, OUT_OF_RANGE)
+            return draw(int, "negative_binomial", self._state, as_positive(count), as_chance(chance))
 
-        return _sample(one, np.int64, size, n, p)
+        return sample(one, np.int64, size, n, p)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         def one(count: Any, chance: Any) -> int:
-            require(count >= 0, _OUT_OF_RANGE)
-            return draw(int, "binomial", self._state, _chance(chance), operator.index(count), kept)
+            require(count >= 0, OUT_OF_RANGE)
+            return draw(int, "binomial", self._state, as_chance(chance), operator.index(count), kept)
 
         kept = np.zeros(_BINOMIAL_WORDS)
-        return _sample(one, np.int64, size, n, p)
+        return sample(one, np.int64, size, n, p)
 
     def multinomial(self, n: Any, pvals: Any) -> Any:
         chances = np.array(pvals, float)
         is_valid = chances.ndim == 1 and len(chances) > 0 and (chances >= 0).all() and (chances <= 1).all()
-        require(is_valid and n >= 0 and chances[:-1].sum() <= 1 + 5e-13, _OUT_OF_RANGE)
+        require(is_valid and n >= 0 and chances[:-1].sum() <= 1 + 5e-13, OUT_OF_RANGE)
         counts = np.zeros(len(chances), np.int64)
         draw(
             None,
@@ -386,10 +388,10 @@ class Generator(_Draws):
 
     def zipf(self, a: Any, size: Any = None) -> Any:
         def one(power: Any) -> int:
-            require(1 < power < math.inf, _OUT_OF_RANGE)
+            require(1 < power < math.inf, OUT_OF_RANGE)
             return draw(int, "zipf", self._state, float(power))
 
-        return _sample(one, np.int64, size, a)
+        return sample(one, np.int64, size, a)
 
     def spawn(self, n_children: int) -> list[Any]:
         return [np.random.default_rng(child) for child in self.bit_generator.seed_seq.spawn(n_children)]
@@ -434,146 +436,9 @@ def _default_generator(seed: Any = None) -> Any:
     return np.random.Generator(seed if isinstance(seed, np.random.PCG64) else np.random.PCG64(seed))
 
 
-class RandomState(_Draws):
-    """NumPy's, whose streams are frozen."""
+def unseeded(cls: type, **fields: Any) -> Any:
+    """The stand-in for a live generator, which cannot be drawn from until an episode seeds it."""
 
-    python_class = np.random.RandomState
-    _spare: float | None
-    """Normal numbers come in pairs."""
-
-    random_sample = _Draws.random
-
-    def seed(self, seed: Any = None) -> None:
-        self._state, self._spare = _twister(seed), None
-
-    def _span(self, width: float) -> float:
-        require(math.isfinite(width), _OUT_OF_RANGE)
-        return width
-
-    def rand(self, *shape: Any) -> Any:
-        return self.random(shape or None)
-
-    def randn(self, *shape: Any) -> Any:
-        return self.standard_normal(shape or None)
-
-    def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
-        if high is None:
-            low, high = 0, low
-        result = _bounded(self._state, low, _below(high), size, dtype, True)
-        return result.item() if (dtype is int or dtype is bool) and np.ndim(result) == 0 else result
-
-    def _gauss(self) -> float:
-        spare = self._spare
-        if spare is not None:
-            self._spare = None
-            return float(spare)
-        while True:
-            x, y = 2.0 * next_double(self._state) - 1.0, 2.0 * next_double(self._state) - 1.0
-            square = x * x + y * y
-            if 0.0 < square < 1.0:
-                factor = math.sqrt(-2.0 * math.log(square) / square)
-                self._spare = factor * x
-                return factor * y
-
-    def standard_normal(self, size: Any = None) -> Any:
-        return _sample(self._gauss, float, size)
-
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a, b: float(a) + _scale(b) * self._gauss(), float, size, loc, scale)
-
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a, b: math.exp(self.normal(a, b)), float, size, mean, sigma)
-
-    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a: _scale(a) * -math.log(1.0 - next_double(self._state)), float, size, scale)
-
-    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
-        return _sample(
-            lambda count, chance: self._successes(operator.index(count), _chance(chance)),
-            np.int64,
-            size,
-            n,
-            p,
-        )
-
-    def geometric(self, p: Any, size: Any = None) -> Any:
-        def one(chance: Any) -> int:
-            if _chance(_positive(chance)) >= 1 / 3:
-                return draw(int, "geometric_search", self._state, float(chance))
-            return math.ceil(math.log1p(-next_double(self._state)) / math.log(1 - float(chance)))
-
-        return _sample(one, np.int64, size, p)
-
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-        return _sample(lambda a, b: _scale(b) * self._gamma(_positive(a)), float, size, shape, scale)
-
-    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
-        def one(left: Any, right: Any) -> float:
-            first = self._gamma(_positive(left))
-            return first / (first + self._gamma(_positive(right)))
-
-        return _sample(one, float, size, a, b)
-
-    def _gamma(self, shape: float) -> float:
-        """By Marsaglia and Tsang's method."""
-        require(shape > 1, "RandomState's gamma or beta with a shape up to 1. Use a Generator")
-        b = shape - 1 / 3
-        c = 1 / math.sqrt(9 * b)
-        while True:
-            x = self._gauss()
-            if (v := 1 + c * x) > 0:
-                v, u = v * v * v, next_double(self._state)
-                if u < 1 - 0.0331 * (x * x) * (x * x) or math.log(u) < 0.5 * x * x + b * (
-                    1 - v + math.log(v)
-                ):
-                    return b * v
-
-    def _successes(self, count: int, chance: float) -> int:
-        """By inversion, as NumPy does for a small mean."""
-        p = min(chance, 1.0 - chance)
-        require(count >= 0 and count * p <= 30.0, "RandomState.binomial with a mean over 30. Use a Generator")
-        q = 1.0 - p
-        first, bound = (
-            math.exp(count * math.log(q)),
-            int(min(count, count * p + 10.0 * math.sqrt(count * p * q + 1))),
-        )
-        found, mass, left = 0, first, next_double(self._state)
-        while left > mass:
-            found += 1
-            if found > bound:
-                found, mass, left = 0, first, next_double(self._state)
-            else:
-                left -= mass
-                mass = ((count - found + 1) * p * mass) / (found * q)
-        return found if chance <= 0.5 else count - found
-
-    def _taken(self, items: Any, places: Any) -> Any:
-        require(items.ndim == 1, "RandomState.choice among rows")
-        return items[places]
-
-    def _any_places(self, count: int, size: Any) -> Any:
-        return _bounded(self._state, 0, count - 1, size, np.int64, True)
-
-    def _distinct_places(self, count: int, wanted: int) -> Any:
-        return self.permutation(count)[:wanted]
-
-
-def _twister(seed: Any) -> Any:
-    require(seed is not None, UNSEEDED)
-    return twister_from_word(operator.index(seed))
-
-
-@models(np.random.RandomState)
-def _random_state(seed: Any = None) -> Any:
-    return make(RandomState, _state=None if seed is None else _twister(seed), _spare=None)
-
-
-@models(np.random.seed)
-def _seed_global(seed: Any = None) -> None:
-    _GLOBAL.seed(seed)
-
-
-def _unseeded(cls: type, **fields: Any) -> Any:
     def stand_in(heap: Any, live: Any) -> Any:
         model = cls()
         vars(model).update(_state=None, **fields)
@@ -582,6 +447,4 @@ def _unseeded(cls: type, **fields: Any) -> Any:
     return stand_in
 
 
-_GLOBAL = np.random.mtrand._rand  # type: ignore[attr-defined]
-STAND_INS[np.random.Generator] = _unseeded(Generator, bit_generator=None)
-STAND_INS[np.random.RandomState] = _unseeded(RandomState, _spare=None)
+STAND_INS[np.random.Generator] = unseeded(Generator, bit_generator=None)

@@ -25,7 +25,7 @@ def along(function: Any, a: Any, axis: Any, dtype: Any, keepdims: Any = False) -
         return np.full((1,) * a.ndim, result) if keepdims else result
     moved = np.moveaxis(a, axis, -1)
     result = unset(moved.shape[:-1], dtype)
-    rows, results = flat(moved).reshape(result.size, moved.shape[-1]), flat(result)
+    rows, results = flat(moved).reshape(result.size, moved.shape[-1]), result.reshape(result.size)
     for i in range(len(rows)):
         results[i] = function(rows[i])
     result = _reduced_from(result, a)
