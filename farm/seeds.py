@@ -40,6 +40,14 @@ def seeds_of(run_seed: int, episodes: "np.ndarray") -> "np.ndarray":
     return (offset + episodes.astype("int64")) % SEED_COUNT
 
 
+def global_generators_state() -> object:
+    """Of Python's and NumPy's. It compares equal for as long as nothing draws from them."""
+    import numpy as np
+
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), rest
+
+
 def seed_global_generators(seed: int) -> None:
     import numpy as np
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from farm.envs.shared_settings import with_settings
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from farm.inputs.user_code import save_pickled
@@ -81,7 +82,7 @@ def _from_factory(
 ) -> LiveEnv:
     if not _is_plain(arguments):
         make, arguments = functools.partial(make, **arguments), {}
-    return LiveEnv(name, arguments, save_pickled(make, scratch, "The environment's factory"))
+    return LiveEnv(name, arguments, save_pickled(with_settings(make), scratch, "The environment's factory"))
 
 
 def _is_plain(arguments: Mapping[str, Any]) -> bool:

@@ -8,8 +8,6 @@ import contextlib
 import copy
 import hashlib
 import os
-import pickle
-import random
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,7 +21,7 @@ from msgspec.structs import replace
 from farm.envs.slots import Slots
 from farm.envs.spec import EnvSpec, Flaw
 from farm.errors import BadInput
-from farm.seeds import seed_global_generators
+from farm.seeds import global_generators_state, seed_global_generators
 
 SEEDS = (1_000_003, 1_000_033, 1_000_037)
 _MOST_STEPS, _SECONDS_EACH = 300, 0.15
@@ -112,7 +110,6 @@ class Episode:
 
 def random_scripts(slots: Slots, max_steps: int) -> list[Episode]:
     """The first steps of a few episodes, for `find_flaw`."""
-    seed_global_generators(1)
     most = min(max_steps, _MOST_STEPS)
     return [Episode(slots, 0, Script(seed)).improvise(most, _effort() + _SECONDS_EACH) for seed in SEEDS]
 
@@ -219,10 +216,9 @@ def _in_a_fork(opener: Opener, spec: EnvSpec, scripts: Sequence[Script]) -> byte
     return digest
 
 
-def _global_generators() -> bytes:
+def _global_generators() -> object:
     torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state().numpy().tobytes()
-    return pickle.dumps(states)
+    return global_generators_state(), torch and torch.get_rng_state().numpy().tobytes()
 
 
 def _effort() -> float:

@@ -28,6 +28,7 @@ from farm.inputs.recording import Recording
 from farm.inputs.references import is_reference
 from farm.inputs.user_code import imported_code
 from farm.process.resources import held_memory, usable_memory
+from farm.seeds import global_generators_state, seed_global_generators
 from farm.spaces import Space
 
 _STOCK = ("gymnasium", "ale_py")
@@ -48,6 +49,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
     recording = Recording()
     for argument in spec.arguments.values():
         recording.add(argument)  # Native code may be what opens it.
+    generators = global_generators_state()
     held = held_memory()
     began = time.perf_counter()
     with recording.active():
@@ -97,6 +99,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         uses_gpu=not stock and _may_use_gpu(),
         code=code,
         data={} if stock else recording.data(filter(None, [spec.local_factory])),
+        spares_globals=global_generators_state() == generators,
         learning_wrapper=next((type(layer).__name__ for layer in stack if _is_learning(layer)), ""),
         # These include its imports, until `check_env` has made a second one.
         build_seconds=round(build_seconds, 3),
@@ -124,8 +127,11 @@ def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
         spec, spec.local_factory, 2 if is_light and not spec.seed_globals else 1, first=instance
     )
     with recording.active(), contextlib.closing(slots):
+        seed_global_generators(1)
+        generators = global_generators_state()
         first = random_scripts(slots, max_steps)
         episodes, returns = random_baseline(slots, max_steps)
+        spares_globals = info.spares_globals and global_generators_state() == generators
         flaw = find_flaw(opener, spec, slots, first)
         if flaw == "one per process" and _excludes_other_processes(spec):
             flaw = "one per machine"
@@ -137,6 +143,7 @@ def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
         random_returns=returns,
         endless=not any(episode.over or episode.steps < _MANY_STEPS for episode in episodes),
         info_keys=sorted(set().union(*(episode.info_keys for episode in episodes))),
+        spares_globals=spares_globals,
         fresh_repeats_start=repeats_start,
     )
     if cost := slots.instance_cost:

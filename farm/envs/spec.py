@@ -141,6 +141,8 @@ class EnvInfo(msgspec.Struct, frozen=True, kw_only=True):
     endless: bool = False
     """None of them ended by itself."""
     info_keys: list[str] = []
+    spares_globals: bool = False
+    """Neither its constructor nor those episodes drew from a global generator."""
     fresh_repeats_start: bool = False
     """It is made anew for each episode, though a reset would have moved it on."""
     build_seconds: float = 0.0

@@ -24,9 +24,10 @@ from farm.rollout.observers import Observer, observers_for
 from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import open_pipeline, scalings_in
 from farm.rollout.vector_actor import VectorActor
-from farm.seeds import HELD_OUT, episode_seeds, seed_global_generators
+from farm.seeds import HELD_OUT, episode_seeds, global_generators_state, seed_global_generators
 from farm.work import RAW_OUTPUTS, Batch, Rows, Runner, read_payload
 
+DREW_GLOBALLY = "(drew from a global generator)"
 _TRIAL_EPISODES = 16
 Warm = TypeVar("Warm")
 _warm_slots: dict[bytes, tuple[str, Any]] = {}
@@ -36,6 +37,9 @@ _warm_slots: dict[bytes, tuple[str, Any]] = {}
 def start(payload: bytes, files: Mapping[str, Path]) -> Runner:
     spec, run_seed = read_payload(payload, tuple[RolloutSpec, int])
     runner = open_runner(spec, run_seed, files)
+    is_seeded = spec.env.seed_globals or spec.policy.group_slots or spec.seats
+    if spec.info.checked and spec.info.spares_globals and not (spec.info.stock or is_seeded):
+        runner = GlobalsRunner(runner)
     return DeviceRunner(runner) if spec.uses_gpu else runner
 
 
@@ -65,6 +69,20 @@ def computed_by(backend: str, player: object) -> str:
 
 def backend_of(way: str) -> str:
     return way.partition("/")[0]
+
+
+class GlobalsRunner:
+    """Marks a batch that drew from a global generator. A draw on a rare path escapes any sample of rows."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def run(self, batch: Batch) -> Rows:
+        before = global_generators_state()
+        rows = self._runner.run(batch)
+        if global_generators_state() == before:
+            return rows
+        return dataclasses.replace(rows, computed_by=rows.computed_by.replace("/", f"/{DREW_GLOBALLY} ", 1))
 
 
 class DeviceRunner:

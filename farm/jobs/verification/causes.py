@@ -46,7 +46,7 @@ class Inquiry:
         column = differing[episodes[0]]
         symptom = f"Episode {episodes[0]} of {spec.name} gave another {column} when played again"
         if not spec.in_order and (flaw := self._find_flaw(episodes)):
-            return _remedy(spec, flaw, symptom)
+            return remedy(spec, flaw, symptom)
         again = self._replay(episodes, HASH_SEED)
         if not differences(self.stored, again):
             is_same = not differences(self.stored, self._replay(episodes, OTHER_HASH_SEED))
@@ -64,7 +64,7 @@ class Inquiry:
         if spec.in_order:
             cause = "something outside the instance, such as a module or a file, outlasts its episodes"
             return f"{symptom}, so {spec.env.id} is not reproducible: {cause}. {COST}"
-        return _remedy(spec, "depends on history", symptom)
+        return remedy(spec, "depends on history", symptom)
 
     def _find_flaw(self, episodes: list[int]) -> Flaw | None:
         """What one episode leaves behind may show only in another, so the extremes are played too."""
@@ -80,7 +80,7 @@ class Inquiry:
             return verifier.replay(self.played.spec, self.seed, self.played.files(), episodes).rows
 
 
-def _remedy(spec: RolloutSpec, flaw: Flaw, symptom: str) -> Amendment | str:
+def remedy(spec: RolloutSpec, flaw: Flaw, symptom: str) -> Amendment | str:
     """For every policy on this environment."""
     mended = mend(spec, flaw)
     if mended.info.flaw:

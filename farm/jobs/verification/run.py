@@ -11,7 +11,7 @@ from farm.errors import FarmError, MachineFault
 from farm.inputs.digests import require_unchanged
 from farm.inputs.recording import shippable
 from farm.jobs.engine import Engine
-from farm.jobs.verification.causes import Amendment, Inquiry
+from farm.jobs.verification.causes import Amendment, Inquiry, remedy
 from farm.jobs.verification.rows import (
     EXTREMES,
     EXTREMES_SECONDS,
@@ -21,7 +21,7 @@ from farm.jobs.verification.rows import (
     pick_rows,
     spread,
 )
-from farm.rollout.runner import backend_of
+from farm.rollout.runner import DREW_GLOBALLY, backend_of
 from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder
 from farm.store.results import Results
@@ -96,6 +96,9 @@ class Verification:
         if self._first and not self._results.failures(self._played[0].task, 0, self._played[0].spec.group):
             wait([self._first])
         self.abandon()
+        if amendment := self._seed_rare_draws():
+            self._drop_rows(amendment)
+            return amendment
         began = time.monotonic()
         is_default = self._played and self._played[0].spec.verify is None
         for place, played in enumerate(spread(self._played, _MOST_POLICIES) if is_default else self._played):
@@ -111,6 +114,19 @@ class Verification:
             if amendment:
                 self._drop_rows(amendment)
                 return amendment
+        return None
+
+    def _seed_rare_draws(self) -> Amendment | None:
+        if not any(DREW_GLOBALLY in way for way in self._results.units_by_way()):
+            return None
+        for played in self._played:
+            if any(DREW_GLOBALLY in way for way in self._results.units_by_way(played.task)):
+                symptom = f"Some episodes of {played.spec.name} drew from a global generator"
+                finding = remedy(played.spec, "global generators", symptom)
+                if isinstance(finding, Amendment):
+                    return finding
+                self._engine.caution(finding)
+                break
         return None
 
     def _verify(self, played: Played, run_seconds: float, spent: float) -> Amendment | None:

@@ -25,6 +25,11 @@ from farm.spaces import Observations, Space
 MOST_COPIED_BYTES = 2**20
 """A larger object is copied for each episode only if acting is seen to change it."""
 ON_A_BATCH = "predict, on a batch of one"
+_OWN_COPY = (
+    "It changes as it acts, and each episode starts from a copy of it as it was given. A loop that carries "
+    "its state from one episode to the next gives another score. If each episode is meant to start afresh, "
+    "give its class."
+)
 _MASK_NAMES = ("action_masks", "action_mask")
 
 _Act = Callable[[Any, np.ndarray | None], Any]
@@ -202,7 +207,24 @@ def fit_python(thing: Any, policy: PolicyArtifact, deterministic: bool) -> Polic
             "generator that episodes would share. Keep that in a class, of which each episode gets its own, "
             "or return it from predict, as RecurrentPPO does."
         )
-    return replace(trial.policy, actions=trial.action_space())
+    fitted = replace(trial.policy, actions=trial.action_space())
+    if fitted.recurrent and _changes_itself(thing, fitted, deterministic):
+        return replace(fitted, warnings=[*fitted.warnings, _OWN_COPY])
+    return fitted
+
+
+def _changes_itself(thing: Any, policy: PolicyArtifact, deterministic: bool) -> bool:
+    """Other than by drawing from its generators."""
+
+    def state(instance: Any) -> bytes:
+        generators.reseed(generators.own_generators(instance), 0)
+        return cloudpickle.dumps(instance)
+
+    instance = episode_copy(thing)
+    with generators.borrowed_generators():
+        before = state(instance)
+        _Trial(instance, replace(policy, recurrent=False), deterministic)
+        return state(instance) != before
 
 
 def _require_one_argument(called: Any, name: str, is_method: bool) -> None:

@@ -1,8 +1,10 @@
 """Environments that do not repeat themselves, each in its own way. Most hide it from a short random check."""
 
 import os
+import random
 import socket
 import time
+import types
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,6 +13,8 @@ import numpy as np
 from tests.sample_envs import Walk
 
 WORLD = {}
+TARIFF = types.SimpleNamespace(base=0.0)
+RATES = [0.0]
 
 
 class Late(gym.Env):
@@ -153,3 +157,26 @@ def normalized(frozen=False):
         env.obs_rms.update(np.array([[0.0, 3.0], [9.0, 11.0]]))
         env.update_running_mean = False
     return env
+
+
+class DrawsRarely(Walk):
+    """In an episode that is not the best, the worst or the longest."""
+
+    def draw(self):
+        return super().draw() + 1e-9 * random.random() if self.seed == 1327217885 + 17 else super().draw()
+
+
+class Tolls(Walk):
+    toll = 1.0
+
+    def draw(self):
+        return self.toll + TARIFF.base + RATES[0]
+
+
+class Tiring:
+    def __init__(self):
+        self.steps = 0
+
+    def predict(self, observation):
+        self.steps += 1
+        return int(self.steps < 100)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -123,3 +124,20 @@ def test_instances_are_few_where_they_cost_much_and_all_are_closed(flags, most, 
         live[process] += 1 if word == "made" else -1
         peak = max(peak, live[process])
     assert peak <= most and not any(live.values())
+
+
+def test_a_draw_that_one_ordinary_episode_makes_is_noticed(evaluate):
+    assert "--seed-globals" in said(evaluate("random", env("DrawsRarely"), episodes=60))
+
+
+@pytest.mark.parametrize("make", [simulators.Tolls, lambda: gym.Wrapper(simulators.Tolls())])
+def test_settings_changed_in_this_process_reach_a_factorys_environments(make, evaluate, monkeypatch):
+    monkeypatch.setattr(simulators.Tolls, "toll", 30.0)
+    monkeypatch.setattr(simulators.TARIFF, "base", 200.0)
+    monkeypatch.setattr(simulators, "RATES", [4000.0])
+    result = evaluate(ZERO, make, episodes=4)
+    assert result.returns.tolist() == (4230 * result.lengths).tolist()
+
+
+def test_a_policy_object_that_carries_state_is_told_that_it_is_copied(evaluate):
+    assert "starts from a copy" in said(evaluate(simulators.Tiring(), "tests.sample_envs:Walk", episodes=2))
