@@ -130,9 +130,12 @@ def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
         seed_global_generators(1)
         generators = global_generators_state()
         first = random_scripts(slots, max_steps)
+        is_spared_at_first = global_generators_state() == generators
         episodes, returns = random_baseline(slots, max_steps)
-        spares_globals = info.spares_globals and global_generators_state() == generators
+        is_spared = global_generators_state() == generators
         flaw = find_flaw(opener, spec, slots, first)
+        if is_spared_at_first and not (is_spared or flaw or spec.seed_globals):
+            flaw = "global generators"  # On a path that the episodes which were played again did not take.
         if flaw == "one per process" and _excludes_other_processes(spec):
             flaw = "one per machine"
         repeats_start = spec.fresh and not info.stock and moves_on_reset(opener, spec, first[0].script)
@@ -143,7 +146,7 @@ def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
         random_returns=returns,
         endless=not any(episode.over or episode.steps < _MANY_STEPS for episode in episodes),
         info_keys=sorted(set().union(*(episode.info_keys for episode in episodes))),
-        spares_globals=spares_globals,
+        spares_globals=info.spares_globals and is_spared,
         fresh_repeats_start=repeats_start,
     )
     if cost := slots.instance_cost:

@@ -70,7 +70,7 @@ class WithSettings:
 def load_with_settings(settings: list[Setting], pickled: bytes) -> Any:
     """Stored runs name this function."""
     for module, kind, name, value in settings:
-        holder = importlib.import_module(module)
+        holder: Any = importlib.import_module(module)
         if kind:
             holder = getattr(holder, kind, None)
         if holder is None:

@@ -160,10 +160,14 @@ def normalized(frozen=False):
 
 
 class DrawsRarely(Walk):
-    """In an episode that is not the best, the worst or the longest."""
+    """In one episode, which is not the best, the worst or the longest."""
+
+    def __init__(self, when):
+        super().__init__()
+        self.when = when
 
     def draw(self):
-        return super().draw() + 1e-9 * random.random() if self.seed == 1327217885 + 17 else super().draw()
+        return super().draw() + 1e-9 * random.random() if self.seed == self.when else super().draw()
 
 
 class Tolls(Walk):

@@ -126,8 +126,10 @@ def test_instances_are_few_where_they_cost_much_and_all_are_closed(flags, most, 
     assert peak <= most and not any(live.values())
 
 
-def test_a_draw_that_one_ordinary_episode_makes_is_noticed(evaluate):
-    assert "--seed-globals" in said(evaluate("random", env("DrawsRarely"), episodes=60))
+@pytest.mark.parametrize("seed", [1327217885 + 17, 1_000_003 + 5], ids=["in the run", "in the baseline"])
+def test_a_draw_that_one_ordinary_episode_makes_is_noticed(seed, evaluate):
+    result = evaluate("random", env("DrawsRarely"), env_args={"when": seed}, episodes=60)
+    assert "--seed-globals" in said(result)
 
 
 @pytest.mark.parametrize("make", [simulators.Tolls, lambda: gym.Wrapper(simulators.Tolls())])
