@@ -8,7 +8,7 @@ import pytest
 import farm
 from farm.jobs.job import KINDS, load_job
 from farm.jobs.reporting import report_of
-from farm.store.folder import RunFolder
+from farm.store.folder import FORMAT, RunFolder
 from tests.commands import ROOT, export, farm_json
 
 STORED = ROOT / "tests" / "stored"
@@ -29,7 +29,7 @@ def assert_holds(now, then, where):
 
 
 def test_every_kind_has_one():
-    assert {run.name for run in RUNS} == set(KINDS)
+    assert {run.name for run in RUNS if run.parent.name == f"format-{FORMAT}"} == set(KINDS)
 
 
 @pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")

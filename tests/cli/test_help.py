@@ -34,7 +34,7 @@ def test_each_help_has_examples_that_use_its_own_flags(name):
         ([], "best", ["best-response"]),
         (["eval"], "--sto", ["--stochastic"]),
         (["eval", "--checkpoints"], "b", ["best"]),
-        (["roll", "--launcher"], "", ["slurm", "ray"]),
+        (["roll", "--launcher"], "", ["slurm", "srun", "ray"]),
     ],
 )
 def test_the_shell_completes(before, begun, expected):
