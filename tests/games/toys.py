@@ -52,14 +52,21 @@ class RockPaperScissors(Toy):
         self.possible_agents, self.trap = list(agents), trap and Path(trap)
 
     def reward(self, agent, actions):
-        if self.trap and self.trap.exists():
+        if order := self.order():
             RockPaperScissors.played += 1
-            if self.trap.read_text() == "raise":
+            if order == "raise":
                 raise RuntimeError("out of scissors")
             if self.played == 500:
-                self.trap.unlink()
+                self.trap.unlink(missing_ok=True)
                 os._exit(9)
         return (actions[agent] - actions[self.other(agent)] + 1) % 3 - 1
+
+    def order(self):
+        """Read once, since another worker may clear the trap at any moment."""
+        try:
+            return self.trap and self.trap.read_text()
+        except FileNotFoundError:
+            return None
 
     played = 0
 
