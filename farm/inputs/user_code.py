@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from farm.errors import BadInput
 from farm.files import expand_home
 from farm.inputs.references import import_module
@@ -127,6 +125,8 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def pickled(value: Any, what: str) -> bytes:
+    import cloudpickle  # Here, to keep it out of every command's start.
+
     try:
         return cloudpickle.dumps(value)
     except Exception as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -13,10 +13,11 @@ from farm.helper import Helper
 from farm.inputs.recording import shippable
 from farm.policies.artifact import PolicyArtifact
 from farm.policies.runtimes import RUNTIMES, NetworkRuntime, Runtime, policy_packages, uses_gpu
-from farm.policies.sources import policy_files
 from farm.process.watchdog import HANG_SECONDS
-from farm.store.folder import RunFolder
 from farm.work import FileRef, Placement, Task
+
+if TYPE_CHECKING:
+    from farm.store.folder import RunFolder
 
 EPISODES_PER_SLOT = 4
 """A group has this many episodes for each of its policy's slots."""
@@ -159,7 +160,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         own = [*self.policy.inputs(), *filter(None, [self.env.factory]), *self.info.data.values()]
         return own + [file for seat in self.seats for file in seat.spec.inputs()]
 
-    def located(self, run: RunFolder) -> Self:
+    def located(self, run: "RunFolder") -> Self:
         """With the run's own copies of the files that it keeps."""
         policy = replace(
             self.policy,
@@ -172,6 +173,9 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     def files(self, helper: Helper) -> dict[str, FileRef]:
         """What a worker reads."""
+        # Imported late: workers load this module, and need none of the formats.
+        from farm.policies.sources import policy_files
+
         files = {} if self.seats else policy_files(self.policy, helper, self.env.imports)
         for number, seat in enumerate(self.seats):
             files |= {f"{number}/{key}": file for key, file in seat.spec.files(helper).items()}
