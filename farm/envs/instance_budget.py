@@ -15,7 +15,7 @@ _SHARE_OF_PLAY = 0.15
 _LEAST_OVERHEAD = 0.05
 """Below this share of time outside the environment, more instances can gain nothing."""
 _SHARE_OF_SPARE_MEMORY = 0.5
-"""Instances grow as they are used, and the policy needs room too."""
+"""Instances grow as they are used, and the policy and the verifier need room too."""
 
 
 class InstanceBudget:
@@ -50,5 +50,6 @@ class InstanceBudget:
     def _grow(self) -> None:
         cost = self._seconds_each + self._bytes_each / _BYTES_WORTH_A_SECOND
         paid_for = 1 + (_FIRST_SECONDS + _SHARE_OF_PLAY * self._played) / max(cost, 1e-9)
-        fitting = self.count + _SHARE_OF_SPARE_MEMORY * spare_memory() / max(self._bytes_each, 1)
+        room = spare_memory() + self.count * self._bytes_each
+        fitting = _SHARE_OF_SPARE_MEMORY * room / max(self._bytes_each, 1)
         self.count = max(self.count, int(min(self._most, paid_for, fitting)))
