@@ -68,7 +68,7 @@ def heavy_instances(folder: Path) -> None:
         "--env-arg",
         "megabytes=300",
         "--episodes",
-        "1e6",
+        "1e5",
         "--out",
         "run",
     ]

@@ -30,6 +30,8 @@ _PATIENCE_SECONDS = 10.0
 """It also compiles after this much Python in all, as in many short evaluations on warm workers."""
 _NATIVE_SIMULATORS = frozenset(["ale_py", "Box2D", "mujoco", "nle", "pybullet"])
 _MOST_BUILD_SECONDS = 1.0
+_MOST_INSTANCE_BYTES = 200 * 2**20
+"""Compiling and its proof hold instances of their own."""
 _REMARK = re.compile(r": (\d+) of (\d+) in Python: (.*)", re.DOTALL)
 
 
@@ -180,6 +182,7 @@ class CompilingBackend(CompiledBackend):
         if (
             not info.checked
             or info.build_seconds > _MOST_BUILD_SECONDS
+            or info.instance_bytes > _MOST_INSTANCE_BYTES
             or _NATIVE_SIMULATORS & set(info.modules)
         ):
             return f"{spec.env.id} is not worth an attempt to compile it."
