@@ -1,4 +1,4 @@
-"""Trains the small economy, and measures its best responses. These are the figures of docs/economy.md.
+"""Trains the small economy, and measures its best responses. These are the figures of docs/how-to/economy.md.
 
     python benchmarks/small_economy.py [--seed 0] [--keep DIR]
 

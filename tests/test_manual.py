@@ -54,7 +54,7 @@ def test_commands_take_the_flags_that_are_shown(page):
 
 def test_the_readme_lists_every_page_and_some_page_names_every_config():
     readme, *docs = pages()
-    assert [page.name for page in docs if f"(docs/{page.name})" not in readme.read_text()] == []
+    assert [page.name for page in docs if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
     shown = "".join(page.read_text() for page in docs)
     assert [file.name for file in (ROOT / "configs").glob("*.yaml") if file.name not in shown] == []
 

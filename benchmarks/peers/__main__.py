@@ -43,7 +43,7 @@ _PEERS = ("stable-baselines3", "torch", "gymnasium", "envpool", "ray", "gymnax",
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--save/--no-save", default=True, help="Whether to rewrite the docs' tables and chart.")
 def main(zoo: Path, names: tuple[str, ...], seconds: float, repeats: int, save: bool) -> None:
-    """Time farm and its peers side by side, on the agents in ZOO. docs/speed.md describes the method.
+    """Time farm and its peers side by side, on the agents in ZOO. docs/concepts/speed.md has the method.
 
     Rows that are not run keep their figures. The exit status is 1 if a peer's score is not farm's.
 
@@ -73,7 +73,7 @@ def _publish(measured: dict[str, Row]) -> None:
     known = load_rows(FIGURES) | measured
     rows = {name: known[name] for name in ROWS if name in known}
     save_rows(rows, FIGURES)
-    tables.write_tables(rows, ROOT / "docs/speed.md")
+    tables.write_tables(rows, ROOT / "docs/concepts/speed.md")
     draw_chart([rows[name] for name in WORKLOADS if name in rows], ROOT / "docs/images/speed.svg")
 
 

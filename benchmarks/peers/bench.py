@@ -43,7 +43,7 @@ class Bench:
             statistics = folder / name / "vecnormalize.pkl"
             return Agent(workload, model, statistics if statistics.exists() else None, flags), ""
         if workload.agent.startswith("sac/") or workload.compiled:
-            sys.exit(f"{model} is missing. docs/speed.md says where to get the RL Zoo's agents.")
+            sys.exit(f"{model} is missing. docs/concepts/speed.md says where to get the RL Zoo's agents.")
         model = self.scratch / f"{name}.zip"
         made = apart("making:make_agent", workload, model)
         return Agent(workload, model, flags=(*flags, *_ATARI_FLAGS * workload.is_atari)), made

@@ -1,4 +1,4 @@
-"""The figures as Markdown, between the markers of docs/speed.md."""
+"""The figures as Markdown, between the markers of docs/concepts/speed.md."""
 
 import re
 from collections import defaultdict

@@ -85,7 +85,9 @@ def test_a_bad_expression_leaves_no_run(tmp_path):
 
 
 def test_the_job_in_the_manual_runs(tmp_path, session, monkeypatch):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-job.md").read_text(), re.DOTALL)
+    [code] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/contributing/new-job.md").read_text(), re.DOTALL
+    )
     (tmp_path / "sixes.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     import sixes

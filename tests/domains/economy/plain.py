@@ -1,4 +1,4 @@
-"""One economy in plain Python, written from its rules as docs/economy.md gives them. It shares no code."""
+"""One economy in plain Python, written from the rules in docs/how-to/economy.md. It shares no code."""
 
 from itertools import product
 
