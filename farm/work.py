@@ -39,6 +39,11 @@ class FileRef(msgspec.Struct, frozen=True):
             return cls(str(path.absolute()), digest, file.tell())
 
 
+def paths_of(files: Mapping[str, FileRef]) -> dict[str, Path]:
+    """The `files` that a task's entry takes, for a runner that is built on the collector's machine."""
+    return {key: Path(file.path) for key, file in files.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     name: str

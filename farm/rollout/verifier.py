@@ -11,7 +11,7 @@ from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
 from farm.process.python import HASH_SEED
 from farm.rollout.spec import RolloutSpec
-from farm.work import FileRef
+from farm.work import FileRef, paths_of
 
 if TYPE_CHECKING:
     from farm.rollout.replays import Replays
@@ -72,7 +72,3 @@ class Verifier:
         self.helper.close()
         self._loaded = set()
         self._folder = Path.cwd()
-
-
-def paths_of(files: Mapping[str, FileRef]) -> dict[str, Path]:
-    return {key: Path(file.path) for key, file in files.items()}

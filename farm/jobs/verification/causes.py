@@ -13,8 +13,8 @@ from farm.process.python import HASH_SEED
 from farm.rollout.remedies import COST, mend
 from farm.rollout.runner import backend_of
 from farm.rollout.spec import RolloutSpec
-from farm.rollout.verifier import OTHER_HASH_SEED, Verifier, paths_of
-from farm.work import Rows
+from farm.rollout.verifier import OTHER_HASH_SEED, Verifier
+from farm.work import Rows, paths_of
 
 _MOST_SCRIPTS = 4
 
