@@ -33,7 +33,7 @@ from farm.kernels.codegen.kernel import Kernel
 from farm.kernels.codegen.memory import Array, Pointer
 from farm.kernels.codegen.values import Value, fma
 from farm.kernels.network import Activation, Head, Layer, Network
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.spaces import Space
 
 ROUNDS = 5
@@ -118,13 +118,13 @@ def bare_products(network: Network, rows: int) -> list[Callable[[], object]]:
 
 
 def compare_dense(seconds: float, peak: float) -> None:
-    print("\nLoweredActor.act, whole, against OpenBLAS's bare products")
+    print("\nKernelActor.act, whole, against OpenBLAS's bare products")
     print(f"{'network':<20}{'rows':>6}{'µs':>9}{'GFLOP/s':>9}{'of peak':>9}{'of OpenBLAS':>13}")
     cases: list[tuple[list[int], Activation]] = [([17, 256, 256, 6], "relu"), ([8, 64, 64, 4], "tanh")]
     for widths, activation in cases:
         actions = Space("Box", (widths[-1],), "float32", ("-1",), ("1",))
         network = synthetic_network(widths, activation, actions)
-        actor, name = LoweredActor(network, deterministic=True), f"{'-'.join(map(str, widths))} {activation}"
+        actor, name = KernelActor(network, deterministic=True), f"{'-'.join(map(str, widths))} {activation}"
         for rows in (1, 4, 8, 16, 32, 64, 256, 1024):
             slots = np.arange(rows)
             observations = np.random.default_rng(0).standard_normal((rows, widths[0]), np.float32)

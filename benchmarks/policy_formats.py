@@ -153,7 +153,7 @@ def recurrent(bench: Bench) -> list[tuple[Rates, str]]:
     RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0).save(model := bench.scratch / "recurrent.zip")
     rates = {
         "farm": bench.farm(model, "--env", "Pendulum-v1", first=2000),
-        "farm --lower dense": bench.farm(model, "--env", "Pendulum-v1", "--lower", "dense", first=1000),
+        "farm --kernel dense": bench.farm(model, "--env", "Pendulum-v1", "--kernel", "dense", first=1000),
     }
     return [(rates, "farm")]
 

@@ -16,7 +16,7 @@ from farm.envs.backends.python import GymnasiumBackend
 from farm.helper import Helper
 from farm.kernels.network import Network
 from farm.policies.checkpoints import find_policies
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.policies.sources import policy_files, prepare_policy
 
 AGENTS = {"SAC": "sac/HalfCheetah-v3_1", "DQN": "dqn/MountainCar-v0_1", "QR-DQN": "qrdqn/Acrobot-v1_1"}
@@ -28,7 +28,7 @@ def compare(name: str, network: Network, peak: float) -> Comparison:
     observations = np.random.default_rng(0).standard_normal(
         (len(rows), *network.observations.shape), np.float32
     )
-    act = partial(LoweredActor(network, deterministic=True).act, rows, observations, None, rows, rows)
+    act = partial(KernelActor(network, deterministic=True).act, rows, observations, None, rows, rows)
     timings = [
         kernel.seconds_per_call(0.3, act, *kernel.bare_products(network, len(rows))) for _ in range(PARTS)
     ]

@@ -15,8 +15,8 @@ from farm.work import FileRef
 
 _CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
-Lowering = Literal["auto", "all", "dense", "small", "none"]
-"""Which networks run on farm's kernel: all that can, only plain dense ones, or none."""
+KernelChoice = Literal["auto", "all", "dense", "small", "none"]
+"""Which networks run on farm's kernel: all that can, plain dense ones, small dense ones, or none."""
 
 
 class NotAModel(BadInput):
@@ -100,7 +100,7 @@ class FoundPolicy:
     """`module:name`, for a policy that is code."""
     loader: str = ""
     """The user's `module:function` that makes the policy from its file."""
-    lower: Lowering = "all"
+    kernel: KernelChoice = "all"
     statistics: StatisticsChoice = StatisticsChoice()
     training: TrainingConfig | None = None
     """None for a policy that had no training run, and so plays the environment of those beside it."""
@@ -145,9 +145,9 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     """The statistics were saved at another point of training than the weights."""
     training_steps: int | None = None
     training_seed: int | None = None
-    lower: Lowering = "dense"
-    """As it was read. The first release lowered only dense networks."""
-    why_not_lowered: str = ""
+    kernel: KernelChoice = "dense"
+    """The `--kernel` that it was read with. The first release ran only dense networks on the kernel."""
+    why_not_kernel: str = ""
     why_on_cpu: str = ""
     """If its runtime could use a GPU, and must not."""
     warnings: list[str] = []
@@ -163,7 +163,8 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     def require_runtime(self, now: str) -> None:
         """Refuses to go on with a run on another runtime, whose last bits would differ."""
         if now != self.runtime:
+            titles = ["farm's kernel" if name == "lowered" else name for name in (self.runtime, now)]
             raise BadInput(
-                f"{self.name} took the {self.runtime} path when the run began and takes the {now} path now, "
+                f"{self.name} ran on {titles[0]} when the run began and would run on {titles[1]} now, "
                 "so its code or a library has changed. Go back to that version, or start a new run."
             )

@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 
 from farm.cache import Cache, source_digest
-from farm.policies.artifact import Lowering, PolicyArtifact
+from farm.policies.artifact import KernelChoice, PolicyArtifact
 from farm.work import FileRef
 
 POLICY_CACHE = Cache("policies")
@@ -23,9 +23,9 @@ Loaded = tuple[PolicyArtifact, FileRef]
 since training may overwrite the source."""
 
 
-def cache_key(source: FileRef, lower: Lowering) -> list[str]:
+def cache_key(source: FileRef, kernel: KernelChoice) -> list[str]:
     """For a `Loaded`."""
-    return [source.sha256, lower, source_digest(), library_versions()]
+    return [source.sha256, kernel, source_digest(), library_versions()]
 
 
 def runtime_files(loaded: Loaded) -> dict[str, FileRef]:

@@ -45,8 +45,8 @@ class Planner:
             raise BadInput(
                 "No policy was given. Name a policy's file, a folder of them, `random` or module:name."
             )
-        if settings.lower == "auto":
-            settings = dataclasses.replace(settings, lower="small" if self._wants_gpu else "all")
+        if settings.kernel == "auto":
+            settings = dataclasses.replace(settings, kernel="small" if self._wants_gpu else "all")
         self._checked = {}
         found = list(
             locate_policies(
@@ -182,7 +182,7 @@ class Planner:
         if info.vector:
             found, training = _without_doubles(found, training, info.vector, settings)
         policy = prepare_policy(
-            dataclasses.replace(found, training=training, lower=settings.lower), self.helper, env.imports
+            dataclasses.replace(found, training=training, kernel=settings.kernel), self.helper, env.imports
         )
         if info.game:
             return self.place(SeatPlanner(self, env, info, settings).plan(policy, training), settings)

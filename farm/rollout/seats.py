@@ -157,7 +157,7 @@ class SeatPlanner:
             raise BadInput(f"--seat takes one policy, and {source} holds {len(others) + 1}. Name its file.")
         training = found.training or TrainingConfig()
         training = replace(training, frame_stack=settings.frame_stack or training.frame_stack)
-        found = dataclasses.replace(found, training=training, lower=settings.lower)
+        found = dataclasses.replace(found, training=training, kernel=settings.kernel)
         return prepare_policy(found, self._planner.helper, self._env.imports), training
 
 

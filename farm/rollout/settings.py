@@ -12,12 +12,12 @@ from farm.seeds import MOST_EPISODES, SEED_COUNT
 
 if TYPE_CHECKING:
     from farm.inputs.wrappers import WrapperSpec
-    from farm.policies.artifact import Lowering
+    from farm.policies.artifact import KernelChoice
     from farm.work import FileRef
 
 DEFAULT_EPISODES = 1000
 DEFAULT_MOST_FOR_PRECISION = 10_000_000
-LOWERINGS = ("auto", "all", "dense", "small", "none")
+KERNEL_CHOICES = ("auto", "all", "dense", "small", "none")
 ENGINES = ("auto", "compiled", "gymnasium", "envpool")
 """`auto`, and the back ends that can be asked for by name."""
 OWN_SCORES = ("return", "length")
@@ -73,7 +73,8 @@ class Settings:
     num_envs: int | None = _environment(
         None,
         "whole",
-        "The most instances in a worker, or the slots of an agent with batched_step. [default: as pays; 4]",
+        "The most instances in a worker, or the batch size of an agent with batched_step. "
+        "[default: chosen by their cost; 4 for such an agent]",
         limits=(1, 4096),
     )
     verify: int | None = _environment(
@@ -107,11 +108,11 @@ class Settings:
     policy_output: str | None = _episodes(
         None, "text", "Which of a network's outputs gives the action.", metavar="NAME"
     )
-    lower: "Lowering" = _episodes(
+    kernel: "KernelChoice" = _episodes(
         "auto",
         "text",
-        "Which networks run on farm's kernel. [default: all; with --device cuda, small]",
-        words=LOWERINGS,
+        "Which networks run on farm's own kernel, without torch. [default: all; with --device cuda, small]",
+        words=KERNEL_CHOICES,
     )
     metrics: Sequence[str] = _episodes(
         (),
@@ -202,8 +203,8 @@ class Settings:
             )
         if self.engine not in ENGINES:
             raise BadInput(f"--engine must be one of {', '.join(ENGINES)}, not {self.engine!r}.")
-        if self.lower not in LOWERINGS:
-            raise BadInput(f"--lower must be one of {', '.join(LOWERINGS)}, not {self.lower!r}.")
+        if self.kernel not in KERNEL_CHOICES:
+            raise BadInput(f"--kernel must be one of {', '.join(KERNEL_CHOICES)}, not {self.kernel!r}.")
         if not all(key.removeprefix("sum:") for key in (*self.metrics, *self.by)):
             raise BadInput(
                 "--metric, --score and --by each need a key of the environment's info, such as is_success."

@@ -121,7 +121,7 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
         """Where it is computed in a run whose GPU work is done on `device`."""
         if not self.uses_gpu:
             return Placement(
-                "cpu", self.policy.why_on_cpu or "a lowered or random policy gains nothing from a GPU"
+                "cpu", self.policy.why_on_cpu or "farm's kernel and `random` gain nothing from a GPU"
             )
         if device != "cuda":
             return Placement("cpu", "the run's first rows were computed there")

@@ -116,6 +116,7 @@ def _spec(subject: _Subject) -> Plain:
 def _artifact(policy: _Policy) -> Plain:
     artifact = msgspec.to_builtins(policy)
     artifact["runtime"] = artifact.pop("kind")
+    artifact["why_not_kernel"] = artifact.pop("why_not_lowered")
     artifact["format"] = _FORMAT_OF_KIND[policy.kind]
     if policy.kind in ("agent", "random"):
         artifact["algorithm"] = ""

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from farm.kernels.network import Head, Layer, Network
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.spaces import Space
 
 
@@ -26,7 +26,7 @@ def random_layers(widths, activation="tanh", seed=0):
 def plain_actor(layers):
     """Its actions are the last layer's outputs."""
     head = Head("fixed", box(len(layers[-1].bias)))
-    return LoweredActor(Network(box(layers[0].weight.shape[1]), layers, head), deterministic=True)
+    return KernelActor(Network(box(layers[0].weight.shape[1]), layers, head), deterministic=True)
 
 
 def act(actor, observations, masks=None, seeds=None):

@@ -38,10 +38,10 @@ def saved(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def prepare(helper):
-    def prepare(path, lower="dense", **options):
+    def prepare(path, kernel="dense", **options):
         """Only dense networks are lowered unless asked, so that the others try the torch path."""
         [found] = find_policies([str(path)], **options)
-        return prepare_policy(replace(found, lower=lower), helper)
+        return prepare_policy(replace(found, kernel=kernel), helper)
 
     return prepare
 

@@ -93,7 +93,7 @@ def assert_keeps_the_promise(planned, as_on_cpu=True):
     ],
 )
 def test_sb3_policies(name, way, tmp_path):
-    planned = sb3(name, tmp_path, lower="none", deterministic=True)
+    planned = sb3(name, tmp_path, kernel="none", deterministic=True)
     assert planned.way() == way
     assert_keeps_the_promise(planned)
 
@@ -152,19 +152,19 @@ def exported(folder):
     ],
 )
 def test_modules(make, way, tmp_path):
-    planned = Planned(make(tmp_path), tmp_path, env="Unmasked", lower="none")
+    planned = Planned(make(tmp_path), tmp_path, env="Unmasked", kernel="none")
     assert planned.way() == way
     assert_keeps_the_promise(planned)
 
 
 def test_a_batch_is_copied_once_each_way_however_many_episodes_it_has(tmp_path):
-    for planned in (sb3("cnn", tmp_path), Planned(dense(), tmp_path, env="Unmasked", lower="none")):
+    for planned in (sb3("cnn", tmp_path), Planned(dense(), tmp_path, env="Unmasked", kernel="none")):
         assert planned.copies_in_a_step(1) == planned.copies_in_a_step(8) == {"in": 1, "out": 1}
 
 
 def test_it_catches_a_tensor_left_on_the_cpu(tmp_path):
     with pytest.raises(BadInput, match=r"does not run on the GPU.*same device"):
-        Planned(Offset(5, 4), tmp_path, env="Unmasked", lower="none").rows()
+        Planned(Offset(5, 4), tmp_path, env="Unmasked", kernel="none").rows()
 
 
 def test_it_catches_a_recurrent_state_left_on_the_cpu(tmp_path, monkeypatch):
@@ -175,7 +175,7 @@ def test_it_catches_a_recurrent_state_left_on_the_cpu(tmp_path, monkeypatch):
     assert planned.way() != "TorchActor"
     monkeypatch.setattr("farm.policies.models.torch._moved", nn.Module.to)
     with pytest.raises(BadInput, match="same device"):
-        Planned(Recurrent(), tmp_path, env="Unmasked", lower="none").rows()
+        Planned(Recurrent(), tmp_path, env="Unmasked", kernel="none").rows()
 
 
 def test_it_catches_a_generator_left_on_the_cpu(tmp_path, monkeypatch):
@@ -199,7 +199,7 @@ def test_a_fault_while_loading_does_not_choose_a_way_with_other_bits(tmp_path, m
 
 
 def test_a_canary_sees_a_difference_that_the_rows_hide(tmp_path, monkeypatch):
-    planned = Planned(Recurrent(), tmp_path, env="Unmasked", lower="none")
+    planned = Planned(Recurrent(), tmp_path, env="Unmasked", kernel="none")
     [on_cpu], [alike] = (planned.rows(device, compares_devices=True) for device in ("cpu", "standin"))
     monkeypatch.setattr(stand_in_device, "_ERROR", 2e-7)
     [unlike] = planned.rows(compares_devices=True)
@@ -263,7 +263,7 @@ def test_onnxruntime_without_cuda_stays_on_the_cpu_and_says_why(tmp_path):
         y = MatMul(h, v)
     }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "policy.onnx")
-    planned = Planned(tmp_path / "policy.onnx", tmp_path, env="Unmasked", lower="none")
+    planned = Planned(tmp_path / "policy.onnx", tmp_path, env="Unmasked", kernel="none")
     assert planned.spec.placement("cuda") == (
         "cpu",
         "this onnxruntime has no CUDA, which onnxruntime-gpu has",

@@ -48,7 +48,7 @@ SEEDS = [0, 1, 2, 7, 32, 33, 64]
 def test_greedy_returns_are_those_of_sb3(name, saved, prepare, actor_of):
     model, path = saved(name)
     spec = prepare(path)
-    assert (spec.runtime, bool(spec.why_not_lowered)) == (
+    assert (spec.runtime, bool(spec.why_not_kernel)) == (
         ("lowered", False) if name in LOWERED else ("torch", True)
     )
     ours = [sum(rewards) for rewards in play(actor_of(spec), KINDS[name], SEEDS).values()]
@@ -71,7 +71,7 @@ def test_torch_episodes_have_the_same_bits_alone_and_in_company(
 @pytest.mark.parametrize("name", [name for name in TORCH if not name.startswith(("batch", "co", "shifting"))])
 def test_graphs_are_lowered_and_act_as_on_the_torch_path(name, saved, prepare, actor_of):
     """The two paths share their random streams, so even sampled episodes agree."""
-    lowered, on_torch = (prepare(saved(name)[1], lower) for lower in ("all", "dense"))
+    lowered, on_torch = (prepare(saved(name)[1], kernel) for kernel in ("all", "dense"))
     assert (lowered.runtime, lowered.recurrent) == ("lowered", on_torch.recurrent)
     for deterministic in (True, False):
         actor = actor_of(lowered, deterministic)
@@ -89,7 +89,7 @@ def test_sampled_actions_follow_the_distribution_of_sb3(name, saved, prepare, ac
     model, path = saved(name)
     actor, env = actor_of(prepare(path), deterministic=False), Toy(**KINDS[name].env_args)
     observation, count = env.reset(seed=5)[0], actor.fixed_slots or 64
-    rounds = (2048 if type(actor).__name__ == "LoweredActor" and "dqn" not in name else 256) // count
+    rounds = (2048 if type(actor).__name__ == "KernelActor" and "dqn" not in name else 256) // count
     batch = stack([observation] * count)
     masks = np.stack([env.action_masks()] * count) if actor.uses_masks else None
     slots = np.arange(count)

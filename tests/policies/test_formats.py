@@ -22,7 +22,7 @@ from tests.policies.toys import Toy, Unmasked
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 BOX = Unmasked(actions="box").action_space
-BOTH = pytest.mark.parametrize("lower", ["all", "none"])
+BOTH = pytest.mark.parametrize("kernel", ["all", "none"])
 STATE = (torch.zeros(1, 5), torch.zeros(2, 1, 8), torch.zeros(2, 1, 8))
 
 
@@ -30,9 +30,9 @@ STATE = (torch.zeros(1, 5), torch.zeros(2, 1, 8), torch.zeros(2, 1, 8))
 def check(plan, returns_of):
     """Plans and plays a policy, and holds it to `begin`'s plain loop."""
 
-    def check(policy, begin, lower="all", lowered=None, episodes=12, **options):
-        [spec] = plan(policy, lower=lower, **options)
-        assert (spec.policy.runtime == "lowered") == (lower == "all" if lowered is None else lowered), (
+    def check(policy, begin, kernel="all", lowered=None, episodes=12, **options):
+        [spec] = plan(policy, kernel=kernel, **options)
+        assert (spec.policy.runtime == "lowered") == (kernel == "all" if lowered is None else lowered), (
             spec.policy
         )
         toy = {key: options[key] for key in ("observations", "actions") if key in options}
@@ -63,9 +63,9 @@ def clipped(make):
 
 @BOTH
 @pytest.mark.parametrize("kind", [11, "script", "trace", "export", "pickle", "live"])
-def test_one_network_in_each_format(kind, lower, check, tmp_path):
+def test_one_network_in_each_format(kind, kernel, check, tmp_path):
     policy = mlp() if kind == "live" else export(kind, mlp(), tmp_path / "no_suffix")
-    assert "as logits" in check(policy, greedy(mlp()), lower).policy.reading
+    assert "as logits" in check(policy, greedy(mlp()), kernel).policy.reading
 
 
 def test_torchs_newer_exporter_and_its_external_weights(check, plan, tmp_path):
@@ -80,8 +80,8 @@ def test_torchs_newer_exporter_and_its_external_weights(check, plan, tmp_path):
 
 @BOTH
 @pytest.mark.parametrize("kind", [17, "export"])
-def test_a_batch_fixed_at_another_size(kind, lower, check, tmp_path):
-    check(export(kind, mlp(), tmp_path / "policy", torch.zeros(3, 5)), greedy(mlp()), lower)
+def test_a_batch_fixed_at_another_size(kind, kernel, check, tmp_path):
+    check(export(kind, mlp(), tmp_path / "policy", torch.zeros(3, 5)), greedy(mlp()), kernel)
 
 
 def played(module):
@@ -111,15 +111,19 @@ RECURRENT = {
 
 @BOTH
 @pytest.mark.parametrize("name", RECURRENT)
-def test_a_state_lasts_for_one_episode(name, lower, check, tmp_path):
+def test_a_state_lasts_for_one_episode(name, kernel, check, tmp_path):
     spec = check(
-        RECURRENT[name](tmp_path / "policy"), clipped(networks.InAttribute), lower, actions="box", episodes=36
+        RECURRENT[name](tmp_path / "policy"),
+        clipped(networks.InAttribute),
+        kernel,
+        actions="box",
+        episodes=36,
     )
     assert not spec.warnings
 
 
 @BOTH
-def test_a_gru_in_onnx(lower, check, tmp_path):
+def test_a_gru_in_onnx(kernel, check, tmp_path):
     path = export(17, networks.ExplicitGru(), tmp_path / "policy", *STATE[:2], input_names=["obs", "hidden"])
     session = onnxruntime.InferenceSession(path)
 
@@ -132,14 +136,14 @@ def test_a_gru_in_onnx(lower, check, tmp_path):
 
         return act
 
-    check(path, begin, lower, actions="box")
+    check(path, begin, kernel, actions="box")
 
 
 @pytest.mark.parametrize("kind", ["script", "pickle"])
 def test_a_state_that_is_no_tensor_stays_in_torch_and_in_its_episode(kind, check, tmp_path):
     path = export(kind, networks.Clock(), tmp_path / "policy")
     spec = check(path, clipped(networks.Clock), lowered=False, actions="box", episodes=36)
-    assert "time changes" in spec.policy.why_not_lowered
+    assert "time changes" in spec.policy.why_not_kernel
 
 
 @pytest.mark.parametrize("engine", ["auto", "compiled"])
@@ -155,39 +159,39 @@ def test_native_loops_keep_a_state_with_its_episode_behind_a_convolution(engine,
 
 
 @BOTH
-def test_integer_outputs_are_the_action_whatever_the_masks(lower, check, tmp_path):
+def test_integer_outputs_are_the_action_whatever_the_masks(kernel, check, tmp_path):
     path = export(17, Wrapped(mlp(), lambda f, x: f(x).argmax(1)), tmp_path / "policy")
-    assert not check(path, greedy(mlp()), lower, masks=True).policy.uses_masks
+    assert not check(path, greedy(mlp()), kernel, masks=True).policy.uses_masks
 
 
 @BOTH
 @pytest.mark.parametrize("after", [nn.Identity(), nn.Softmax(-1)], ids=["logits", "probabilities"])
-def test_scores_are_masked_and_sampled(after, lower, plan, returns_of, actor_of, tmp_path):
+def test_scores_are_masked_and_sampled(after, kernel, plan, returns_of, actor_of, tmp_path):
     env, network = Toy(), mlp(5, 4, after)
     network[2].weight.data *= 3
     path = export(17, network, tmp_path / "policy")
     with torch.no_grad():
         best = lambda seen: np.where(env.action_masks(), network(batch(seen))[0], -np.inf).argmax()  # noqa: E731
-        assert returns_of(*plan(path, masks=True, lower=lower)) == pytest.approx(
+        assert returns_of(*plan(path, masks=True, kernel=kernel)) == pytest.approx(
             plain_returns(env, lambda: best)
         )
         chances = network[:3](torch.ones(5)).double().softmax(0).numpy()
-    [spec] = plan(path, lower=lower, stochastic=True)
+    [spec] = plan(path, kernel=kernel, stochastic=True)
     rows = np.arange(2000)
     actions = actor_of(spec.policy, False).act(rows, np.ones((2000, 5), "f"), None, rows, 0 * rows)
     assert stats.chisquare(np.bincount(actions), 2000 * chances).pvalue > 1e-3
 
 
 @BOTH
-def test_several_outputs_need_a_name_unless_only_one_can_be_the_action(lower, check, plan, tmp_path):
+def test_several_outputs_need_a_name_unless_only_one_can_be_the_action(kernel, check, plan, tmp_path):
     module = Wrapped(mlp(5, 2), lambda f, x: (-f(x), f(x), f(x).sum(1)))
     expected = clipped(lambda: mlp(5, 2))
     path = export(17, module, tmp_path / "a", input_names=["obs"], output_names=["left", "right", "sum"])
     with pytest.raises(BadInput, match=r"obs \(1, 5\).*left \(1, 2\), right \(1, 2\).*--policy-output"):
         plan(path, actions="box")
-    check(path, expected, lower, actions="box", policy_output="right")
+    check(path, expected, kernel, actions="box", policy_output="right")
     path = export(17, module, tmp_path / "b", output_names=["log_std", "actions", "values"])
-    check(path, expected, lower, actions="box")
+    check(path, expected, kernel, actions="box")
     with pytest.raises(BadInput, match="no distribution"):
         plan(path, actions="box", stochastic=True)
 
@@ -215,18 +219,20 @@ class Keyed(nn.Module):
 
 @BOTH
 @pytest.mark.parametrize("kind", [17, "export", "pickle"])
-def test_dict_observations_with_an_image(kind, lower, check, tmp_path):
+def test_dict_observations_with_an_image(kind, kernel, check, tmp_path):
     module, example = Keyed(), {"image": torch.zeros(1, 36, 36, 1), "vector": torch.zeros(1, 3)}
     examples = (example, {}) if kind == 17 else (example,)
     path = export(kind, module, tmp_path / "policy", *examples, input_names=["image", "vector"])
     act = lambda seen: int(module({key: batch(part) for key, part in seen.items()}).argmax())  # noqa: E731
-    check(path, lambda: act, lower, observations="dict_with_image")
+    check(path, lambda: act, kernel, observations="dict_with_image")
 
 
 @BOTH
-def test_an_image_goes_channels_first_if_the_network_takes_it_so(lower, check):
+def test_an_image_goes_channels_first_if_the_network_takes_it_so(kernel, check):
     module = nn.Sequential(nn.Conv2d(1, 2, (30, 36), 3), nn.Flatten(), nn.LayerNorm(6), mlp(6))
-    check(module, lambda: lambda seen: greedy(module)()(seen.transpose(2, 0, 1)), lower, observations="image")
+    check(
+        module, lambda: lambda seen: greedy(module)()(seen.transpose(2, 0, 1)), kernel, observations="image"
+    )
 
 
 def test_a_discrete_observation_is_one_hot_or_an_index_as_the_network_takes_it(check):
@@ -265,7 +271,7 @@ class Peak(nn.Module):
 
 
 def test_a_state_that_seldom_changes_is_not_taken_for_a_constant(check):
-    assert "peak" in check(Peak(), clipped(Peak), lowered=False, actions="box").policy.why_not_lowered
+    assert "peak" in check(Peak(), clipped(Peak), lowered=False, actions="box").policy.why_not_kernel
 
 
 def load_sb3(path):
@@ -279,7 +285,7 @@ def test_a_loader_may_return_an_sb3_model(saved, check):
 
 
 def test_an_output_that_looks_unscaled_gets_a_warning(plan):
-    [spec] = plan(mlp(3, 1, nn.Tanh()), env="Pendulum-v1", lower="none")
+    [spec] = plan(mlp(3, 1, nn.Tanh()), env="Pendulum-v1", kernel="none")
     assert not spec.warnings
     network = mlp(3, 1, nn.Tanh())
     network[2].weight.data *= 20
@@ -448,7 +454,7 @@ def test_each_runtime_plays_on_workers_as_it_does_here(evaluate, plan, returns_o
         "env": "tests.policies.toys:Unmasked",
         "env_args": {"actions": "box"},
         "engine": "gymnasium",
-        "lower": "none",
+        "kernel": "none",
     }
     result = evaluate(policies, episodes=40, verify=0, **options)
     for policy, found in zip(policies, result, strict=True):

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from farm.kernels.network import Head, Layer, Network
 from farm.kernels.streams import normals
 from farm.policies.actor import UnusableOutputs
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.spaces import Space
 from tests.kernels.networks import act, box, plain_actor, random_layers
 
@@ -22,7 +22,7 @@ def echo(space):
     """Its actions are its inputs."""
     width = spaces.flatdim(space)
     layer = Layer(np.eye(width, dtype="f"), np.zeros(width, "f"))
-    return LoweredActor(Network(Space.of(space), (layer,), Head("fixed", box(width))), deterministic=True)
+    return KernelActor(Network(Space.of(space), (layer,), Head("fixed", box(width))), deterministic=True)
 
 
 @pytest.mark.parametrize("space", [*PARTS.values(), spaces.Dict(PARTS)], ids=[*PARTS, "dict"])
@@ -64,13 +64,13 @@ def test_gsde_noise_comes_from_the_last_layers_inputs(widths, count):
     latent = act(plain_actor(layers[:-1]), inputs) if layers[:-1] else inputs
     matrices = normals(seeds, -1, head.std.size).reshape(count, -1, 2)
     expected = act(plain_actor(layers), inputs) + np.einsum("ef,efa->ea", latent, matrices)
-    found = act(LoweredActor(Network(box(5), layers, head), deterministic=False), inputs)
+    found = act(KernelActor(Network(box(5), layers, head), deterministic=False), inputs)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_uniform_policy_ignores_observations_and_holds_masks_for_one_call_only():
     network = Network(Space("Other"), (), Head("uniform", Space.of(spaces.Discrete(3))))
-    actor, texts = LoweredActor(network, deterministic=True, uses_masks=True), ["any text"] * 60
+    actor, texts = KernelActor(network, deterministic=True, uses_masks=True), ["any text"] * 60
     assert set(act(actor, texts, np.tile([False, False, True], (60, 1)))) == {2}
     assert set(act(actor, texts)) == {0, 1, 2}
 

@@ -51,13 +51,13 @@ def test_the_description_names_the_algorithm_and_survives_json(name, algorithm, 
 )
 def test_the_torch_path_gives_its_reason_and_its_modules(name, reason, modules, saved, prepare):
     spec = prepare(saved(name)[1])
-    assert reason in spec.why_not_lowered and spec.modules == modules
+    assert reason in spec.why_not_kernel and spec.modules == modules
 
 
 @pytest.mark.parametrize("name", ["ppo", "cnn"])
 def test_a_warm_cache_needs_no_helper_and_a_damaged_one_is_rebuilt(name, saved, prepare, helper):
     [found] = find_policies([str(saved(name)[1])])
-    spec = prepare(found.path, lower="all")
+    spec = prepare(found.path, kernel="all")
     assert prepare_policy(found, None) == spec
     [file] = policy_files(spec, None).values()
     for damage in (Path.unlink, lambda path: path.write_bytes(b"torn")):
@@ -89,7 +89,7 @@ def test_user_code_is_named_when_missing_and_never_served_stale(tmp_path, monkey
         patch.syspath_prepend(tmp_path)
         build(Kind(PPO, policy=__import__("edited_policy").Policy)).save(tmp_path / "model.zip")
         del sys.modules["edited_policy"]
-    found = replace(*find_policies([str(tmp_path)]), lower="dense")
+    found = replace(*find_policies([str(tmp_path)]), kernel="dense")
     with pytest.raises(BadInput, match="Cannot import 'edited_policy'"):
         prepare_policy(found, helper)
     monkeypatch.chdir(tmp_path)
@@ -97,7 +97,7 @@ def test_user_code_is_named_when_missing_and_never_served_stale(tmp_path, monkey
     assert spec.runtime == "lowered"
     (tmp_path / "edited_policy.py").write_text(code.format("Softplus"))
     with Helper() as later:
-        assert "Softplus" in prepare_policy(found, later).why_not_lowered
+        assert "Softplus" in prepare_policy(found, later).why_not_kernel
         with pytest.raises(BadInput, match="its code or a library has changed"):
             policy_files(spec, later)
         assert not later.call("builtins:eval", "'torch._dynamo' in __import__('sys').modules")

@@ -8,7 +8,7 @@ import pytest
 from farm.envs.backends.classic.array_env import ClassicEnv
 from farm.envs.backends.classic.fused import FAILED, TERMINATED, TRUNCATED, FusedLoop
 from farm.kernels.network import Layer, ObservationNormalizer
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from tests.kernels.networks import network_for
 
 SEEDS = 1_000_000 + np.arange(130)
@@ -25,7 +25,7 @@ CASES = [
 
 
 def stepped_from_python(env_id, arguments, network, scaling, deterministic, max_steps):
-    env, actor = ClassicEnv(env_id, arguments, len(SEEDS)), LoweredActor(network, deterministic)
+    env, actor = ClassicEnv(env_id, arguments, len(SEEDS)), KernelActor(network, deterministic)
     returns, costs, lengths = np.zeros(len(SEEDS)), np.zeros(len(SEEDS)), np.zeros(len(SEEDS), np.int64)
     status, live = np.full(len(SEEDS), TRUNCATED, np.uint8), np.arange(len(SEEDS))
     observations = env.reset(live, SEEDS)

@@ -77,8 +77,8 @@ def test_the_gymnasium_engine_is_plain_gymnasium(evaluate):
     direct = evaluate("random", "LunarLander-v3", episodes=4)
     plain = evaluate("random", "LunarLander-v3", episodes=4, engine="gymnasium")
     assert [list(ways(each.run)) for each in (direct, plain)] == [
-        ["direct/LoweredActor"],
-        ["gymnasium/LoweredActor"],
+        ["direct/KernelActor"],
+        ["gymnasium/KernelActor"],
     ]
     assert np.array_equal(direct.returns, plain.returns)
     assert farm.load(plain.run)[0].spec.backends == ["gymnasium"]

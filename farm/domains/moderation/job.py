@@ -14,7 +14,7 @@ from farm.helper import Helper
 from farm.inputs.digests import require_unchanged
 from farm.jobs.engine import Engine
 from farm.jobs.job import Export, Job, Plan, roots_of
-from farm.policies.runtimes import policy_packages, uses_gpu
+from farm.policies.runtimes import RUNTIMES, policy_packages, uses_gpu
 from farm.policies.sources import policy_files
 from farm.report.numbers import count
 from farm.store.folder import RunFolder
@@ -51,8 +51,8 @@ class Moderation(Job, frozen=True, kw_only=True):
         policy = self.setup.policy
         details = "DELETE above 0.80, WARN above 0.50"
         if policy:
-            details = f"{policy.algorithm}, {policy.runtime}"
-            details += f" because {policy.why_not_lowered}" if policy.why_not_lowered else ""
+            details = f"{policy.algorithm}, {RUNTIMES[policy.runtime].title}"
+            details += f" because {policy.why_not_kernel}" if policy.why_not_kernel else ""
             details += f", normalised by {Path(policy.statistics.path).name}" if policy.statistics else ""
         messages = count(self.messages, "synthetic message" if self.synthetic else "message")
         facts = [
@@ -69,7 +69,7 @@ class Moderation(Job, frozen=True, kw_only=True):
     def placements(self, device: str) -> list[Placement]:
         if self.setup.policy and uses_gpu(self.setup.policy):
             return []
-        return [Placement("cpu", "the rules and a lowered policy gain nothing from a GPU")]
+        return [Placement("cpu", "the rules and farm's kernel gain nothing from a GPU")]
 
     def drive(self, engine: Engine) -> None:
         def count_steps(task: Task, rows: Rows) -> None:

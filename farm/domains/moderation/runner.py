@@ -17,7 +17,7 @@ from farm.kernels.network import Head, Network, load_scalings
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
 from farm.policies.runtimes import RUNTIMES, NetworkRuntime
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.spaces import Observations, Space
 from farm.work import Batch, Columns, Rows, read_payload
 
@@ -185,7 +185,7 @@ class RoundingActor:
 
     def __init__(self, network: Network) -> None:
         logits = Space("Box", network.head.actions.sizes, "float32", low=("-inf",), high=("inf",))
-        self._logits = LoweredActor(replace(network, head=Head("fixed", logits)), deterministic=True)
+        self._logits = KernelActor(replace(network, head=Head("fixed", logits)), deterministic=True)
 
     def act(
         self,

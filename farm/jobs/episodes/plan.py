@@ -67,8 +67,8 @@ def describe_env(spec: RolloutSpec) -> str:
 
 
 def _describe_path(spec: RolloutSpec) -> str:
-    why = spec.policy.why_not_lowered
-    return f"{spec.path} (not lowered: {why})" if why else spec.path
+    why = spec.policy.why_not_kernel
+    return f"{spec.path} (not on farm's kernel: {why})" if why else spec.path
 
 
 def _describe_actions(spec: RolloutSpec) -> str:

@@ -375,7 +375,7 @@ def _from_policy(path: str, settings: Settings, session: Session) -> PolicyOrigi
     policy = spec.policy
     if not isinstance(spec.runtime, NetworkRuntime):
         raise BadInput(
-            f"{policy.name} cannot be evolved, since {policy.why_not_lowered}. Start from a plain MlpPolicy, "
+            f"{policy.name} cannot be evolved, since {policy.why_not_kernel}. Start from a plain MlpPolicy, "
             "or from random weights."
         )
     files = {key: Path(file.path) for key, file in spec.files(session.helper).items()}

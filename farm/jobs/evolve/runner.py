@@ -16,7 +16,7 @@ from farm.jobs.evolve.search import PolicyProblem, Search, VectorProblem, names_
 from farm.jobs.evolve.variation import Breeder
 from farm.kernels.network import Head
 from farm.policies.actor import UnusableOutputs
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import observers_for
 from farm.rollout.runner import FusedPlayer, warm_slots
@@ -226,7 +226,7 @@ class PopulationActor:
         self._genomes = genomes
         self._episodes_each = episodes_each
         self._episodes = np.zeros(slots, np.int64)
-        self._actors: dict[int, LoweredActor] = {}
+        self._actors: dict[int, KernelActor] = {}
         self._grouped_slots = b""
 
     def assign(self, slot: int, episode: int) -> int:
@@ -269,8 +269,8 @@ class PopulationActor:
         self._groups = [(actor, np.flatnonzero(members == each)) for each, actor in self._actors.items()]
         self._grouped_slots = slots.tobytes()
 
-    def _actor(self, member: int) -> LoweredActor:
-        return LoweredActor(self._architecture.network(self._genomes[member]), True, self.uses_masks)
+    def _actor(self, member: int) -> KernelActor:
+        return KernelActor(self._architecture.network(self._genomes[member]), True, self.uses_masks)
 
 
 def _rows_of(observations: Observations, rows: np.ndarray) -> Observations:

@@ -83,7 +83,7 @@ class ObjectFormat(Format):
             actions=spec.info.actions,
             uses_masks=spec.info.has_masks,
             output=settings.policy_output or "",
-            lower=settings.lower,
+            kernel=settings.kernel,
         )
         policy = self._fit(asked, spec.deterministic, helper, spec.env.imports)[0]
         if given.statistics and policy.observations:
@@ -101,8 +101,8 @@ class ObjectFormat(Format):
             return source_copies(policy)
         fitted = self._latest.get(_identity(policy))
         if not (fitted and all(map(is_intact, fitted[1].values()))):
-            lower = policy.lower if policy.runtime == "lowered" else "none"
-            fitted = self._fit(replace(policy, lower=lower), True, helper, imports)
+            kernel = policy.kernel if policy.runtime == "lowered" else "none"
+            fitted = self._fit(replace(policy, kernel=kernel), True, helper, imports)
         policy.require_runtime(fitted[0].runtime)
         return fitted[1] | (source_copies(policy) if WIRING in fitted[1] else {})
 

@@ -11,7 +11,7 @@ from farm.cache import is_intact
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, Lowering, ModelFile, NotAModel, PolicyArtifact
+from farm.policies.artifact import FoundPolicy, KernelChoice, ModelFile, NotAModel, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE, Loaded, cache_key, runtime_files
 from farm.policies.formats import Format
 from farm.policies.objects import is_sb3
@@ -56,7 +56,7 @@ class Sb3Format(Format):
         assert found.path
         source = read_file_ref(found.path)
         policy = replace(
-            self._load(source, found.lower, helper, imports)[0], source=source, lower=found.lower
+            self._load(source, found.kernel, helper, imports)[0], source=source, kernel=found.kernel
         )
         if policy.training_steps is None:
             policy = replace(policy, training_steps=found.training_steps)
@@ -76,16 +76,16 @@ class Sb3Format(Format):
         if not (loaded and is_intact(loaded[1])):
             # A run that began on torch stays there, though the policy may be one that is lowered now.
             loaded = self._load(
-                policy.source, policy.lower if policy.runtime == "lowered" else "none", helper, imports
+                policy.source, policy.kernel if policy.runtime == "lowered" else "none", helper, imports
             )
         policy.require_runtime(loaded[0].runtime)
         return runtime_files(loaded)
 
-    def _load(self, source: FileRef, lower: Lowering, helper: Helper, imports: Sequence[str]) -> Loaded:
-        loaded: Loaded | None = POLICY_CACHE.get(cache_key(source, lower), Loaded)
+    def _load(self, source: FileRef, kernel: KernelChoice, helper: Helper, imports: Sequence[str]) -> Loaded:
+        loaded: Loaded | None = POLICY_CACHE.get(cache_key(source, kernel), Loaded)
         if not (loaded and is_intact(loaded[1])):
             loaded = helper.call(
-                "farm.policies.sb3.reader:prepare_file", source, lower, self.reader, [*imports]
+                "farm.policies.sb3.reader:prepare_file", source, kernel, self.reader, [*imports]
             )
         assert loaded
         for runtime in ("lowered", "torch"):

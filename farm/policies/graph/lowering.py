@@ -67,12 +67,12 @@ def observation_parts(graph: Graph, space: Space) -> dict[str, Tensor]:
     }
 
 
-def require_allowed(lowering: str, network: Network | None = None, what: str = "it") -> None:
-    """Raises `Unreadable` if `--lower` rules out any network, or this one."""
-    if lowering == "none" or (lowering == "dense" and network and not network.is_dense):
-        raise Unreadable(f"--lower {lowering} leaves {what} to its own runtime")
-    if lowering == "small" and network and not (network.is_dense and _weights(network) <= SMALL_WEIGHTS):
-        raise Unreadable("only small dense networks are, so that a GPU gets the others")
+def require_allowed(kernel: str, network: Network | None = None, what: str = "it") -> None:
+    """Raises `Unreadable` if `--kernel` rules out any network, or this one."""
+    if kernel == "none" or (kernel == "dense" and network and not network.is_dense):
+        raise Unreadable(f"--kernel {kernel} leaves {what} to its own runtime")
+    if kernel == "small" and network and not (network.is_dense and _weights(network) <= SMALL_WEIGHTS):
+        raise Unreadable("--kernel small leaves all but small dense networks to the GPU")
 
 
 def _weights(network: Network) -> int:

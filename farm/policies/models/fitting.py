@@ -107,12 +107,12 @@ def fit_network(
         warnings=[*policy.warnings, *fit.warnings],
     )
     try:
-        require_allowed(policy.lower)
+        require_allowed(policy.kernel)
         network = fit.lowered(has_masks)
-        require_allowed(policy.lower, network)
+        require_allowed(policy.kernel, network)
     except Unreadable as reason:
         wiring = POLICY_CACHE.keep(msgspec.json.encode((fit.wiring, reading)), ".wiring")
-        return replace(policy, runtime=model.runtime, why_not_lowered=str(reason)), {WIRING: wiring}
+        return replace(policy, runtime=model.runtime, why_not_kernel=str(reason)), {WIRING: wiring}
     policy = replace(policy, runtime="lowered", recurrent=network.is_recurrent)
     return policy, {"network": POLICY_CACHE.keep(network.encode(), ".network")}
 

@@ -22,7 +22,7 @@ from farm.policies.models.wiring import Episode, Wiring
 from farm.policies.objects import WIRING, explained, is_instance, load_object
 from farm.policies.probes import TOLERANCE, magnitude, probe_observations, rows_of
 from farm.policies.runtimes import Runtime
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.spaces import Observations, Space
 
 
@@ -104,7 +104,7 @@ class ModelActor:
         self._observations, self._actions = policy.observations, policy.actions
         self._deterministic = deterministic
         self._episodes: dict[int, Episode] = {}
-        self._head: LoweredActor | None = None
+        self._head: KernelActor | None = None
 
     def act(
         self,
@@ -151,11 +151,11 @@ class ModelActor:
                 )
         return np.array(rows).reshape(len(rows), -1)
 
-    def _make_head(self, width: int) -> LoweredActor:
+    def _make_head(self, width: int) -> KernelActor:
         """The lowered policy's own, so that masks and draws are the same on both paths."""
         scores = self._reading.head_inputs(Graph(width).inputs, self._actions)
         network = lower_graph(scores, Space("Box", (width,), "float32"), self._reading.head(self._actions))
-        self._head = LoweredActor(network, self._deterministic)
+        self._head = KernelActor(network, self._deterministic)
         return self._head
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ _NO_INPUTS = np.zeros(0, np.float32)
 
 
 class NativeRuntime(NetworkRuntime):
-    title = "lowered kernel"
+    title = "farm's kernel"
 
     def network(self, policy: PolicyArtifact, files: Mapping[str, Path]) -> Network:
         return Network.load(files["network"])
@@ -23,8 +23,8 @@ class NativeRuntime(NetworkRuntime):
     def actor(self, policy: PolicyArtifact, files: Mapping[str, Path], deterministic: bool) -> Actor:
         return self.actor_for(self.network(policy, files), deterministic, policy.uses_masks)
 
-    def actor_for(self, network: Network, deterministic: bool, uses_masks: bool) -> "LoweredActor":
-        return LoweredActor(network, deterministic, uses_masks)
+    def actor_for(self, network: Network, deterministic: bool, uses_masks: bool) -> "KernelActor":
+        return KernelActor(network, deterministic, uses_masks)
 
 
 class RandomRuntime(NativeRuntime):
@@ -36,7 +36,7 @@ class RandomRuntime(NativeRuntime):
         return Network(Space("Other"), (), Head("uniform", policy.actions))
 
 
-class LoweredActor:
+class KernelActor:
     fixed_slots: int | None = None
 
     def __init__(self, network: Network, deterministic: bool, uses_masks: bool = False) -> None:

@@ -18,7 +18,7 @@ from farm.policies.device import GPU_SLOTS, is_on_gpu, worker_device
 from farm.policies.generators import borrowed_generators, seed_generators, step_seeds
 from farm.policies.graph.tensors import Unreadable, if_readable
 from farm.policies.probes import each_part, probe_observations
-from farm.policies.runtimes.native import LoweredActor
+from farm.policies.runtimes.native import KernelActor
 from farm.policies.sb3.chain import Chain, array_of, from_zero, has_hooks, read_chain
 from farm.policies.sb3.checking import check_outputs, require_independent_rows
 from farm.policies.sb3.loading import LoadedModel, load_model
@@ -78,7 +78,7 @@ class TorchActor:
         layers = dense_layers(chain, np.ones(features.shape[1]))
         network = Network(Space("Box", features.shape[1:], "float32"), layers, chain.head)
         check_outputs(policy, chain, probes, *evaluate_layers(network, features))
-        self._dense = LoweredActor(network, deterministic, uses_masks)
+        self._dense = KernelActor(network, deterministic, uses_masks)
 
     def act(
         self,
@@ -166,7 +166,7 @@ class ImageActor:
         layers = dense_layers(chain, np.ones(features.shape[1]))
         network = Network(Space("Box", features.shape[1:], "float32"), layers, chain.head)
         check_outputs(policy, chain, probes, *evaluate_layers(network, features))
-        self._dense = LoweredActor(network, deterministic, uses_masks)
+        self._dense = KernelActor(network, deterministic, uses_masks)
 
     def act(
         self,

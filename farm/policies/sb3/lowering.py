@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 
 from farm.kernels.network import Activation, Layer, Network
-from farm.policies.artifact import Lowering
+from farm.policies.artifact import KernelChoice
 from farm.policies.generators import borrowed_generators
 from farm.policies.graph.check import STEPS, require_same_outputs
 from farm.policies.graph.lowering import lower_graph, observation_parts, require_allowed
@@ -50,9 +50,9 @@ _FORMULAS: dict[Activation, Any] = {
 }
 
 
-def lower(model: LoadedModel, lowering: Lowering = "all") -> Network:
+def lower(model: LoadedModel, kernel: KernelChoice = "all") -> Network:
     """Raises `Unreadable` unless the network acts as the policy does on probe observations."""
-    require_allowed(lowering)
+    require_allowed(kernel)
     chain = read_chain(model)
     front = _Front(chain)
     chain = replace(chain, body=chain.body[len(front.body) :])
@@ -75,9 +75,9 @@ def lower(model: LoadedModel, lowering: Lowering = "all") -> Network:
         for layer in tail.layers:
             inputs, features = features, graph.dense(features, layer)
         network = lower_graph(features, front.space, chain.head, inputs if chain.head.kind == "sde" else None)
-        require_allowed(lowering, network, front.title)
+        require_allowed(kernel, network, front.title)
         require_same_outputs(features, front.space, probes, outputs)
-    require_allowed(lowering, network)
+    require_allowed(kernel, network)
     starts = slice(None, None, STEPS if chain.lstm else 1)
     check_outputs(model.policy, chain, rows_of(probes, starts), outputs[starts], latent[starts])
     return network

@@ -13,7 +13,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from farm.errors import BadInput
 from farm.inputs.digests import read_unchanged
 from farm.inputs.references import import_module, resolve_reference
-from farm.policies.artifact import Lowering, PolicyArtifact
+from farm.policies.artifact import KernelChoice, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE, Loaded, cache_key
 from farm.policies.graph.tensors import Unreadable
 from farm.policies.sb3 import archive, lowering
@@ -35,7 +35,7 @@ _ALGORITHM_OF_POLICY = {
 _ALGORITHM_OF_SETTING = {"cg_max_steps": "TRPO", "n_epochs": "PPO", "gae_lambda": "A2C"}
 
 
-def prepare_file(source: FileRef, lower: Lowering, reader: str, imports: list[str]) -> Loaded:
+def prepare_file(source: FileRef, kernel: KernelChoice, reader: str, imports: list[str]) -> Loaded:
     """Runs in the helper process."""
     for module in imports:
         import_module(module)
@@ -44,14 +44,14 @@ def prepare_file(source: FileRef, lower: Lowering, reader: str, imports: list[st
     if reader:
         content = resolve_reference(reader)(content, path)
     model = load_model(content, path)
-    prepared = prepare_model(model, content, path, lower)
+    prepared = prepare_model(model, content, path, kernel)
     # What the user's code builds from the same weights may differ tomorrow.
     if not model.modules:
-        POLICY_CACHE.put(cache_key(source, lower), prepared)
+        POLICY_CACHE.put(cache_key(source, kernel), prepared)
     return prepared
 
 
-def prepare_model(model: LoadedModel, content: bytes, shown: Path, lower: Lowering) -> Loaded:
+def prepare_model(model: LoadedModel, content: bytes, shown: Path, kernel: KernelChoice) -> Loaded:
     policy = model.policy
     spec = PolicyArtifact(
         runtime="lowered",
@@ -64,10 +64,10 @@ def prepare_model(model: LoadedModel, content: bytes, shown: Path, lower: Loweri
         training_seed=archive.whole_field(model.data, "seed"),
     )
     try:
-        return spec, POLICY_CACHE.keep(lowering.lower(model, lower).encode(), ".network")
+        return spec, POLICY_CACHE.keep(lowering.lower(model, kernel).encode(), ".network")
     except Unreadable as reason:
         _require_finite_weights(policy, shown)
-        spec = replace(spec, runtime="torch", why_not_lowered=str(reason), modules=model.modules)
+        spec = replace(spec, runtime="torch", why_not_kernel=str(reason), modules=model.modules)
         return spec, POLICY_CACHE.keep(_without_optimizers(content), ".model")
 
 

@@ -66,8 +66,8 @@ def fit_live(model: Any, asked: PolicyArtifact) -> tuple[PolicyArtifact, dict[st
             "rewards were normalised. Give them with --normalize FILE."
         )
     content, shown = pack_model(model, _policy_of(model)), Path(asked.name)
-    loaded = prepare_model(load_model(content, shown), content, shown, asked.lower)
-    own = ("runtime", "algorithm", "observations", "actions", "uses_masks", "recurrent", "why_not_lowered")
+    loaded = prepare_model(load_model(content, shown), content, shown, asked.kernel)
+    own = ("runtime", "algorithm", "observations", "actions", "uses_masks", "recurrent", "why_not_kernel")
     policy = replace(asked, output="", warnings=warnings, **{name: getattr(loaded[0], name) for name in own})
     return policy, runtime_files(loaded)
 

@@ -188,7 +188,7 @@ def compare(setup, evaluate, folder):
     with warnings.catch_warnings(action="ignore"):
         model = setup.model()
         policy, env, options = setup.call(model, folder)
-        options["lower"] = "none" if setup.algorithm.endswith("on torch") else None
+        options["kernel"] = "none" if setup.algorithm.endswith("on torch") else None
         try:
             result = evaluate(policy, env, episodes=EPISODES, **options)
         except farm.BadInput as error:

@@ -36,7 +36,7 @@ _UNSCALED = ObservationNormalizer(np.zeros(1), np.ones(1), math.inf)
 
 
 class FusedLoop:
-    """It gives the bits of the general loop with `LoweredActor` and `ClassicEnv`. Not for two threads."""
+    """It gives the bits of the general loop with `KernelActor` and `ClassicEnv`. Not for two threads."""
 
     def __init__(
         self,
