@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -7,9 +6,7 @@ from farm.cli.evaluation_flags import EPISODE_MODULES
 from farm.cli.farm_flags import code_flags, run_flags, seed_flag
 from farm.cli.running import begin
 from farm.cli.values import WHOLE
-
-POLICY = Path(__file__).parent.parent / "demo" / "ppo-Acrobot-v1.zip"
-ENV = "Acrobot-v1"
+from farm.policies import demo
 
 
 @click.command("demo")
@@ -19,6 +16,8 @@ ENV = "Acrobot-v1"
 @run_flags
 def command(episodes: int, seed: int, **flags: Any) -> int:
     """Evaluate the bundled PPO agent on Acrobot.
+
+    Other commands take the same policy by the name `demo`, as in `farm eval demo --env Acrobot-v1`.
 
     \b
     Example:
@@ -30,8 +29,8 @@ def command(episodes: int, seed: int, **flags: Any) -> int:
         from farm.rollout.settings import Settings
 
         settings = Settings(
-            env=ENV, episodes=episodes, seed=seed, imports=flags["imports"], ship=flags["ship"]
+            env=demo.ENV, episodes=episodes, seed=seed, imports=flags["imports"], ship=flags["ship"]
         )
-        return Evaluation.of([str(POLICY)], settings, session)
+        return Evaluation.of([str(demo.FILE)], settings, session)
 
     return begin(flags, prepare, EPISODE_MODULES)

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from farm.cli import demo
 from farm.cli.config import config_option
 from farm.cli.evaluation_flags import EPISODE_MODULES, evaluation_flags, read_settings
 from farm.cli.farm_flags import farm_flags, json_flag
 from farm.cli.running import open_session, show
 from farm.cli.values import FOLDER, POLICY, REAL
 from farm.errors import BadInput
+from farm.policies import demo
 
 
 @click.command("doctor")
@@ -43,7 +43,7 @@ def command(policies: tuple[str, ...], wait: float, **flags: Any) -> int:
         raise BadInput(f"--wait must be more than 0 seconds, not {wait:g}.")
     is_bundled = not (policies or flags["env"])
     if not policies:
-        policies = ("random",) if flags["env"] else (str(demo.POLICY),)
+        policies = ("random",) if flags["env"] else (str(demo.FILE),)
         flags["env"] = flags["env"] or demo.ENV
     settings = read_settings(flags)
     with open_session(flags, EPISODE_MODULES) as session, tempfile.TemporaryDirectory() as folder:

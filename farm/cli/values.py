@@ -11,6 +11,7 @@ from farm.errors import BadInput
 from farm.inputs.numbers import real_number, whole_number
 from farm.inputs.options import options_of
 from farm.inputs.references import is_reference
+from farm.policies.demo import is_demo
 
 
 def label(param: click.Parameter | None) -> str:
@@ -43,6 +44,15 @@ class PathValue(Value):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return [CompletionItem(incomplete, type="file")]
+
+
+class PolicyValue(PathValue):
+    """A policy's path or name. In a config file, a `demo` beside that file comes before the bundled one."""
+
+    def rebased(self, value: Any, folder: Path) -> Any:
+        if is_demo(value, folder):
+            return value
+        return super().rebased(value, folder)
 
 
 class Labels(PathValue):
@@ -113,7 +123,7 @@ SETTING = Value("KEY=VALUE", _setting)
 TEXT_OR_MAPPING = Value("TEXT", _text_or_mapping)
 FILE = PathValue("FILE", _path)
 FOLDER = PathValue("DIR", _path)
-POLICY = PathValue("POLICY", _text, lambda text: text == "random" or is_reference(text))
+POLICY = PolicyValue("POLICY", _text, lambda text: text == "random" or is_reference(text))
 FILE_OR_NONE = PathValue("FILE|none", _text, lambda text: text.lower() == "none")
 
 

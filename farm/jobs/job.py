@@ -11,6 +11,7 @@ import msgspec
 from farm.errors import BadInput, import_extra
 from farm.helper import Helper
 from farm.inputs.references import resolve_reference
+from farm.policies.demo import with_installed_demo
 from farm.report.document import Document, Reported
 from farm.store.folder import RunFolder
 from farm.work import Column, FileRef, Placement
@@ -144,7 +145,9 @@ def load_job(run: RunFolder) -> Job:
     if run.manifest.kind not in KINDS:
         raise BadInput(f"{run.path} is a run of kind {run.manifest.kind!r}. Upgrade farm to open it.")
     try:
-        return msgspec.convert(run.manifest.job, resolve_reference(KINDS[run.manifest.kind]))
+        return msgspec.convert(
+            with_installed_demo(run.manifest.job), resolve_reference(KINDS[run.manifest.kind])
+        )
     except msgspec.ValidationError as error:
         raise BadInput(f"{run.path}/run.json is damaged: {error}. Restore it, or start a new run.") from error
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home, walk_folders
 from farm.inputs.experiments import grouped, run_folder
+from farm.policies import demo
 from farm.policies.artifact import FoundPolicy, ModelFile, NotAModel, TrainingConfig
 from farm.policies.formats import FORMATS
 from farm.policies.formats.loader import loadable_file, may_hold_weights
@@ -28,6 +29,8 @@ class _Pick:
     model: ModelFile
     run: ZooRun | None
     warnings: tuple[str, ...] = ()
+    name: str = ""
+    """If it was not given by its path."""
 
 
 def find_policies(
@@ -91,6 +94,8 @@ def _unreadable(texts: list[str], checkpoints: str | None) -> list[str]:
 def _expand(text: str, checkpoints: str | None, by_loader: bool) -> list[_Pick]:
     if not text.strip():
         raise BadInput("The policy's path is empty. Give a policy's file or a folder of them.")
+    if demo.is_demo(text):
+        return [replace(pick, name=text) for pick in _expand(str(demo.FILE), checkpoints, by_loader)]
     try:
         path = expand_home(text)
         if path.is_dir() and (picks := _pick_from_tree(path.resolve(), checkpoints, by_loader)):
@@ -237,6 +242,8 @@ def _labels(picks: list[_Pick]) -> list[Label]:
 
 def _label(pick: _Pick, keeps_suffix: bool) -> Label:
     """`ppo/CartPole-v1_1` for a Zoo run, with the file added for its other models. Otherwise the file."""
+    if pick.name:
+        return Label((pick.name,), 1)
     model, run = pick.model, pick.run
     if keeps_suffix:
         model = replace(model, stem=model.path.name)

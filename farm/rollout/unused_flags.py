@@ -20,7 +20,7 @@ def _unused_by_all(
     specs: Sequence[RolloutSpec], policies: Sequence[Policy], settings: Settings
 ) -> Iterator[str]:
     paths = [expand_home(each) for each in policies if isinstance(each, str) and names_a_file(each)]
-    if settings.checkpoints and all(path.is_file() for path in paths):
+    if settings.checkpoints and not any(path.is_dir() for path in paths):
         yield "--checkpoints has no effect: it chooses among the models of a folder, and none was given."
     if any(spec.seats or not spec.runtime.ignores_observations for spec in specs):
         return
