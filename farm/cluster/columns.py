@@ -35,7 +35,7 @@ def pack_rows(rows: Rows) -> bytes:
     check_columns(rows.columns, rows.stop - rows.start)
     failures = {int(unit): sendable(str(reason)) for unit, reason in rows.failures.items()}
     if stray := [unit for unit in failures if not rows.start <= unit < rows.stop]:
-        raise ValueError(f"Unit {stray[0]} failed, but the batch is from {rows.start} up to {rows.stop}.")
+        raise ValueError(f"Row {stray[0]} failed, but the batch is from {rows.start} up to {rows.stop}.")
     return encode(_Table({name: _pack(column) for name, column in rows.columns.items()}, failures))
 
 

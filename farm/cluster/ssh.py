@@ -25,7 +25,7 @@ _OPTIONS = (
 _REMEDIES = {
     r"Permission denied \(|Too many authentication": "farm cannot type a password: use a key or an agent.",
     "Host key verification failed": "Run ssh there once by hand, to check and accept its host key.",
-    "Bad configuration option|Bad owner or permissions": "Mend the SSH config file.",
+    "Bad configuration option|Bad owner or permissions": "Fix the SSH config file.",
 }
 _CHATTER = re.compile(
     r"Warning: Permanently added|channel \d+: open failed: connect|connect[_ ]to \S+ port -?\d+:? failed"

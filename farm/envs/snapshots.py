@@ -87,7 +87,7 @@ class EnvSnapshot:
             )
         if self.vec_normalize == "none" and normalize is not None:
             raise BadInput(
-                "normalize cannot replace a VecNormalize that lies among other VecEnv wrappers. "
+                "normalize cannot replace a VecNormalize that is between other VecEnv wrappers. "
                 "Load the statistics into that one, and leave normalize out."
             )
 

@@ -22,8 +22,8 @@ from farm.errors import BadInput
 
 _LIFE_FLAG = "was_real_done"
 _ONE_LIFE = (
-    "Its episodes end with each life, and no Monitor lies beneath that alone, so farm cannot tell a whole "
-    "game's score. Give a function that makes one environment."
+    "This vector environment ends an episode with each life, so farm cannot tell a whole game's score. "
+    "Give a function that makes one environment."
 )
 
 

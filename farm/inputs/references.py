@@ -27,7 +27,7 @@ def import_module(name: str) -> ModuleType:
         ) from error
     except Exception as error:
         raise BadInput(
-            f"Importing {name!r} raised {type(error).__name__}: {error}. Mend it, then try again."
+            f"Importing {name!r} raised {type(error).__name__}: {error}. Fix it, then try again."
         ) from error
 
 

@@ -193,7 +193,7 @@ def _check_shape(path: Path, row: Row, width: int, last_needed: int) -> None:
     if len(cells) <= last_needed or "".join(cells[width:]).strip():
         raise BadInput(
             f"{path}, line {line} has {len(cells)} cells, and the header has {width}. "
-            "Mend or remove that line. Decimal commas need semicolons between the cells."
+            "Fix or remove that line. Decimal commas need semicolons between the cells."
         )
     if _SUMMARY.fullmatch(cells[0]):
         raise BadInput(f"{path}, line {line} is a summary ({cells[0]!r}), not a record. Remove it.")

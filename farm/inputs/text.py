@@ -120,4 +120,4 @@ class _ListReader:
     def _fault(self, cause: str, place: int) -> BadInput:
         line = self._lines_before + self._text.count("\n", 0, place) + 1
         near = " ".join(self._text[max(0, place - 30) : place + 30].split())
-        return BadInput(f"{self._path}, line {line:,}, near {near!r}: {cause}. Mend the JSON there.")
+        return BadInput(f"{self._path}, line {line:,}, near {near!r}: {cause}. Fix the JSON there.")

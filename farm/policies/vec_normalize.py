@@ -152,7 +152,7 @@ def choose_statistics(
             return StatisticsChoice(shared, borrowed=not (run and model.is_final))
     hint = f"there is no {own if model.checkpoint else folders[0] / _USUAL_NAMES[0]}"
     if nearby := _any_statistics(folders):
-        hint += f"; {os.path.relpath(nearby, model.path.parent)} lies nearby"
+        hint += f"; {os.path.relpath(nearby, model.path.parent)} is nearby"
     raise missing_statistics(str(model.path), hint)
 
 
@@ -196,7 +196,7 @@ def _unused(model: ModelFile, folders: list[Path]) -> tuple[str, ...]:
     if (not model.hides_normalization and model.steps > 0) or not (nearby := _any_statistics(folders)):
         return ()
     return (
-        f"{nearby} lies in its run's folders and is not used. If the model was trained with those "
+        f"{nearby} is in its run's folders and is not used. If the model was trained with those "
         "statistics, this score is wrong: give them with --normalize FILE. Pass --normalize none if it was "
         "not.",
     )

@@ -47,4 +47,4 @@ def _unused_by(spec: RolloutSpec, settings: Settings) -> Iterator[str]:
         "--num-envs": settings.num_envs,
     }
     for flag in () if spec.info.vector else filter(given.get, given):
-        yield f"{flag} has no effect on {spec.env.id}, an array environment that holds all its slots itself."
+        yield f"{flag} has no effect on {spec.env.id}, an array environment that sets its own batch size."

@@ -125,7 +125,7 @@ class Camera(Observer):
             self._video.add(picture, metadata.get("render_fps") or _USUAL_RATE)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
-            raise BadInput(f"Cannot film {self._env_id}: {cause}. {_remedy(error)}") from error
+            raise BadInput(f"Cannot record a video of {self._env_id}: {cause}. {_remedy(error)}") from error
 
 
 def record_video(

@@ -61,7 +61,7 @@ class Damaged(BadInput):
     def __init__(self, path: Path, what: str) -> None:
         super().__init__(
             f"Cannot read {path}: it is damaged ({what}). Restore it from a copy, or use `farm resume`, "
-            "which keeps what is sound and computes the rest again."
+            "which keeps the undamaged rows and computes the rest again."
         )
 
 
@@ -196,7 +196,7 @@ def name_record(table: str, record: Sequence[Any]) -> str:
     if table == "notes":
         return f"the note {record[0]!r:.80}"
     if table == "failures":
-        return f"the failure of unit {record[1]!r:.20} of {record[0]!r:.80}"
+        return f"the failure of row {record[1]!r:.20} of {record[0]!r:.80}"
     return f"the rows from {record[1]!r:.20} up to {record[2]!r:.20} of {record[0]!r:.80}"
 
 

@@ -110,8 +110,8 @@ class RunFolder:
 
     def _note_repair(self, damage: str) -> None:
         self.repaired = (
-            f"{self.path / _RESULTS} was damaged ({damage}). What is sound was kept, and the rest is "
-            "computed again. A copy of the damaged file lies beside it."
+            f"{self.path / _RESULTS} was damaged ({damage}). The undamaged rows were kept, and the rest are "
+            "computed again. A copy of the damaged file is beside it."
         )
         activity = Activity.load(self.results)
         activity.finished = False

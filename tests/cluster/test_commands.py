@@ -120,7 +120,7 @@ def test_status_an_interrupt_and_a_resume_on_a_host_that_differs(head, node, key
 
     saved = export(head / "run")
     said = farm("resume", "run", "--workers", 0, "--strict", *node("odd", BIAS=1), cwd=head, status=1).stderr
-    assert "odd: With --strict hosts must agree, but the canary gave another return than on node" in said
+    assert "odd: With --strict hosts must agree, but the canary episodes gave a different return" in said
     assert export(head / "run") == saved
 
 

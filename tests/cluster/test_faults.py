@@ -25,7 +25,8 @@ def alone():
 
 
 @pytest.mark.parametrize(
-    ("fault", "stall", "reason"), [("crash", None, "killed by SIGSEGV"), ("hang", 0.5, "no life for 0.5 s")]
+    ("fault", "stall", "reason"),
+    [("crash", None, "killed by SIGSEGV"), ("hang", 0.5, "no progress for 0.5 s")],
 )
 def test_a_deadly_unit_fails_alone_after_three_tries(fault, stall, reason, alone):
     watch = Watch(alone).submit(task(settings={fault: [17]}, stall_seconds=stall), 0, 40).finish()

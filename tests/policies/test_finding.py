@@ -138,7 +138,7 @@ def test_missing_statistics_are_refused_with_the_file_to_look_for(run, tmp_path)
     with pytest.raises(BadInput, match=r"alone/vecnormalize\.pkl"):
         only(alone)
     (alone.parent / "stats.pkl").write_bytes(STATISTICS)
-    with pytest.raises(BadInput, match=r"stats\.pkl lies nearby"):
+    with pytest.raises(BadInput, match=r"stats\.pkl is nearby"):
         only(alone)
     assert only(alone, normalize=str(alone.parent / "stats.pkl")).statistics.path.name == "stats.pkl"
     waived = only(alone, normalize="none").statistics

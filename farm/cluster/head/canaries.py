@@ -217,5 +217,6 @@ def _difference(reference: Canary, session: HostSession, check: _Check) -> str:
             cause = (
                 f"it has {', '.join(causes)}" if causes else "the CPU model and library versions are the same"
             )
-            return f"{where}the canary gave another {', '.join(names)} than on {reference.host}; {cause}"
+            columns = ", ".join(names)
+            return f"{where}the canary episodes gave a different {columns} than on {reference.host}; {cause}"
     return ""

@@ -73,7 +73,7 @@ class Handshake:
                 return message if known else wire.Goodbye(finished=False)
             case wire.Hello() if not known and message.key not in {*self._roster.by_key, received.key}:
                 return self._admit(message, received.route, now)
-        raise wire.Malformed(f"{type(message).__name__} was out of turn")
+        raise wire.Malformed(f"{type(message).__name__} was not expected now")
 
     def _admit(self, hello: wire.Hello, route: bytes, now: float) -> wire.Message:
         record = self._roster.records.get(hello.launch)
@@ -84,7 +84,7 @@ class Handshake:
         try:
             lane, port = self._server.admit(hello.key, launcher.lane_socket if launcher else None)
         except OSError as error:
-            return wire.Refused(f"the collector cannot open a lane for it: {error.strerror}.")
+            return wire.Refused(f"the collector cannot open a port for it: {error.strerror}.")
         self._roster.add(HostSession(hello, route, lane, now, launcher))
         lane.send(wire.Mark(0))
         return msgspec.structs.replace(self._welcome, lane_port=port)

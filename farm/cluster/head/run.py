@@ -250,7 +250,7 @@ class Run:
             case Grant(lease) if lease.slot.host in sessions:
                 self.catalogue.send(sessions[lease.slot.host], lease, lease.order in self._device_checks)
             case GiveUp((order, start, stop), host, reason) if host in sessions:
-                text = f"Run alone, this ended {STRIKES} new workers in a row. The last {reason}."
+                text = f"Run alone, this crashed or hung {STRIKES} new workers in a row. The last {reason}."
                 failed = Rows(start, stop, {}, dict.fromkeys(range(start, stop), text))
                 self._deliver(sessions[host], order, failed, 0)
             case Unfit(host, work, reason, at_start) if host in sessions:
@@ -259,7 +259,7 @@ class Run:
                     text = f"Every worker dies while it loads {name}. The last {reason}."
                 else:
                     text = f"Nothing of {name} has finished, and {HOPELESS_UNITS} different episodes have"
-                    text += f" each ended a worker. The last {reason}."
+                    text += f" each crashed or hung a worker. The last {reason}."
                 text += " Try the policy and the environment in plain Python there."
                 self._refuse(sessions[host], Refusal(text, particular=at_start))
 
@@ -306,7 +306,7 @@ class Run:
         for session in (session for session, matched in ended if not matched):
             self._mailbox.notify(
                 f"The {other} workers on {session.name} are left out of what runs on {device}: "
-                "a canary did not show that they give the same bits."
+                "a few test episodes did not show that they give identical results."
             )
         if ended:
             self.review()
@@ -367,7 +367,7 @@ def _read_rows(done: wire.Done, order: Order, lease: Lease | None) -> Rows:
         raise wire.Malformed("the rows are not those of their batch")
     rows = unpack_rows(done.rows, done.start, done.stop)
     if not rows.columns and len(rows.failures) < rows.stop - rows.start:
-        raise wire.Malformed("a unit has neither a row nor a failure")
+        raise wire.Malformed("a row has neither a result nor a failure")
     return dataclasses.replace(rows, computed_by=done.computed_by)
 
 

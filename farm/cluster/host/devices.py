@@ -88,7 +88,7 @@ def describe_workers(options: ClusterOptions, on_gpu: bool) -> str:
         parts.append(f"{counted(len(local.models), 'local worker')} on {options.local.device}")
     if on_gpu and on_cpu:
         parts.append(
-            f"{counted(on_cpu, 'local worker')} on the CPU, left out unless a canary gives the same bits"
+            f"{counted(on_cpu, 'local worker')} on the CPU, used only if their results are identical"
         )
     if local.devices and not on_gpu:
         parts.append(counted(len(local.devices), "local worker"))

@@ -188,7 +188,7 @@ class WorkerProcess:
         elif self.watchdog.is_closing:
             limit += CLOSE_SECONDS
         if seconds > limit:
-            return self._verdict(f"hung: it showed no life for {limit:g} s", lease, phase, unit)
+            return self._verdict(f"hung: it made no progress for {limit:g} s", lease, phase, unit)
         if seconds > SLOW_SECONDS and not self._called_slow:
             self._called_slow = True
             doing = "starting" if phase == STARTING else "in one step"

@@ -111,9 +111,9 @@ class Worker:
         if rows.failures and oom_kills() > self._oom_kills:
             raise MachineFault("a process, perhaps its simulator, was killed for lack of memory")
         if (rows.start, rows.stop) != (start, stop):
-            raise ValueError(f"Asked for units {start} up to {stop}, got {rows.start} up to {rows.stop}.")
+            raise ValueError(f"Asked for rows {start} up to {stop}, got {rows.start} up to {rows.stop}.")
         if not rows.columns and len(rows.failures) < stop - start:
-            raise ValueError("A runner must give at least one column, unless every unit failed.")
+            raise ValueError("A runner must give at least one column, unless every row failed.")
         return rows
 
 

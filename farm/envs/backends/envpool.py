@@ -48,7 +48,7 @@ class EnvPoolBackend(Backend):
             return f"{spec.env.id} is an array environment, so it cannot run on envpool. Drop --engine."
         if spec.policy.group_slots or spec.policy.uses_masks:
             return (
-                "EnvPool gives no action masks, and cannot seed the next episode of one slot as an agent "
+                "EnvPool gives no action masks, and cannot seed one instance at a time as an agent "
                 f"with batched_step needs. For {spec.name}, drop --engine envpool."
             )
         return None
@@ -124,7 +124,9 @@ class _RenderingPool(PooledSlots):
             self._metadata = stock.metadata
         if "mujoco" in type(stock.unwrapped).__module__:
             # Without an OpenGL context that it likes, it ends the whole process.
-            raise BadInput(f"EnvPool's {spec.id} cannot be filmed. Film a run made without --engine envpool.")
+            raise BadInput(
+                f"EnvPool's {spec.id} cannot render. For --video, run it without --engine envpool."
+            )
 
     def render(self, slot: int) -> tuple[Any, Mapping[str, Any]]:
         return self.pool.render()[0], self._metadata

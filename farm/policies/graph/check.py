@@ -27,4 +27,4 @@ def require_same_outputs(outputs: Tensor, space: Space, probes: Observations, ex
         is_close = np.abs(ours - theirs)[is_finite] <= TOLERANCE * magnitude(theirs[is_finite])
         is_usable = np.ones_like(is_finite) if unusable is None else ~unusable
         if not is_close.all() or (is_usable != is_finite).any() or not is_finite.any():
-            raise Unreadable("the kernel's outputs differ from its own on probe observations")
+            raise Unreadable("the kernel's outputs differ from its own on test observations")

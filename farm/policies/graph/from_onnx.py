@@ -111,7 +111,7 @@ class _Reader:
             self.read(branch)
             return [self.values[each.name] for each in branch.output]
         if kind in ("Loop", "Scan"):
-            raise Unreadable(f"the kernel has nothing like its {kind}")
+            raise Unreadable(f"the kernel does not support its {kind}")
         if not any(isinstance(each, Tensor) for each in inputs):
             return self._run(node, inputs)
         if kind in ("Shape", "Size"):
@@ -120,7 +120,7 @@ class _Reader:
         if kind in _MOVES and attributes.get("reduction", "none") == "none":
             return self._move(node, inputs)
         if kind not in _OPERATORS or not _is_standard(node.domain):
-            raise Unreadable(f"the kernel has nothing like its {kind}")
+            raise Unreadable(f"the kernel does not support its {kind}")
         if kind == "Div" and node.output[0] in self._integers:
             raise Unreadable("it divides integers")
         return _OPERATORS[kind](attributes, *inputs)

@@ -120,7 +120,7 @@ class Tracer(TorchDispatchMode):
         return result
 
     def _record(self, name: str, outputs: list[torch.Tensor], values: Any) -> None:
-        reason = str(values) if isinstance(values, Unreadable) else f"the kernel has nothing like its {name}"
+        reason = str(values) if isinstance(values, Unreadable) else f"the kernel does not support its {name}"
         known = values if isinstance(values, tuple) else (values,)
         for index, output in enumerate(outputs):
             value = known[index] if index < len(known) else None

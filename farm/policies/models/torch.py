@@ -120,7 +120,7 @@ class TorchModel(Model):
         after = Attributes(module)
         for key in after:
             if key not in states and any(map(tracer.follows, leaves(after.get(key)))):
-                raise Unreadable(f"its {key} is a state that the probes did not change")
+                raise Unreadable(f"its {key} is a state that test observations did not change")
         for key, before in states.items():
             now = [graph.tensor(tracer.read(each)) for each in leaves(after.get(key))]
             if [each.shape for each in now] != [each.shape for each in before]:

@@ -71,7 +71,7 @@ class AgentActor:
             actions = actions.detach().cpu().numpy()
         if not hasattr(actions, "__len__") or len(actions) != count:
             raise ValueError(
-                f"batched_step must return one action for each of {count} slots: {actions!r:.80}"
+                f"batched_step must return one action for each of {count} observations: {actions!r:.80}"
             )
         if not self._space.dtype:
             return np.fromiter(actions, object, count)

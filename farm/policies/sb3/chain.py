@@ -81,7 +81,7 @@ def read_chain(model: LoadedModel) -> Chain:
         chain = _plain(policy.quantile_net, "quantile_net", greedy)
         quantiles = policy.quantile_net.n_quantiles
         return _mixing(chain, lambda rows: rows.reshape(quantiles, -1, *rows.shape[1:]).mean(axis=0))
-    raise Unreadable(f"{type(policy).__name__} is a policy of its own kind")
+    raise Unreadable(f"{type(policy).__name__} is a custom policy class")
 
 
 def from_zero(space: Space) -> Space:
@@ -112,7 +112,7 @@ def _require_stock(owner: Any, methods: tuple[str, ...]) -> None:
     if has_hooks(owner):
         raise Unreadable(f"{type(owner).__name__} has hooks")
     if hasattr(owner, "action_dist") and not is_stock(type(owner.action_dist)):
-        raise Unreadable(f"{type(owner.action_dist).__name__} is a distribution of its own kind")
+        raise Unreadable(f"{type(owner.action_dist).__name__} is a custom distribution")
 
 
 def _inherited(owner: Any, name: str) -> bool:

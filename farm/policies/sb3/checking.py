@@ -25,10 +25,10 @@ def check_outputs(
         comparisons = [("actions", *_actions(head, outputs, predicted))]
         comparisons += _distribution(policy, chain, observations, outputs, latent)
     except Exception as error:
-        raise Unreadable(f"its predict raised {type(error).__name__} on probe observations") from error
+        raise Unreadable(f"its predict raised {type(error).__name__} on test observations") from error
     for what, ours, theirs, scale in comparisons:
         if ours.shape != theirs.shape or not (np.abs(ours - theirs) <= TOLERANCE * scale).all():
-            raise Unreadable(f"its {what} differ from those of its layers on probe observations")
+            raise Unreadable(f"its {what} differ from those of its layers on test observations")
 
 
 def _means(head: Head, outputs: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ def require_independent_rows(forward: Callable[[Observations], np.ndarray], spac
         except Unreadable:
             raise
         except Exception as error:
-            raise Unreadable(f"it raised {type(error).__name__} on a batch of probes") from error
+            raise Unreadable(f"it raised {type(error).__name__} on a batch of test observations") from error
 
     with borrowed_generators():
         seed_generators(0)

@@ -66,7 +66,7 @@ def lower(model: LoadedModel, kernel: KernelChoice = "all") -> Network:
     except Unreadable as reason:
         raise Unreadable(f"{reason}, in {front.title}") from None
     except Exception as error:
-        raise Unreadable(f"{front.title} raised {one_line(error)} on one probe observation") from error
+        raise Unreadable(f"{front.title} raised {one_line(error)} on one test observation") from error
 
     tail = Network(Space("Box", scale.shape, "float32"), dense_layers(chain, scale), chain.head)
     outputs, latent = evaluate_layers(tail, theirs)
@@ -183,7 +183,7 @@ class _Stack:
     def add(self, module: Any) -> None:
         kind = type(module)
         if not can_lower(module):
-            raise Unreadable(f"the kernel has nothing like its {kind.__name__}")
+            raise Unreadable(f"the kernel does not support its {kind.__name__}")
         if kind is nn.Linear:
             self.add_linear(linear_layer(module))
         elif kind is BatchRenorm1d:

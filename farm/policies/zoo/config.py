@@ -262,7 +262,7 @@ def _refuse_unhonoured(config: dict[str, Any], file: Path) -> None:
     for key in config:
         if _ABOUT_THE_ENVIRONMENT.search(key) and key not in _HONOURED + _HARMLESS:
             raise BadInput(
-                f"{file}: farm cannot honour {key!r}, which seems to change what the agent sees."
+                f"{file}: farm does not support {key!r}, which seems to change what the agent sees."
                 f"{did_you_mean(key, _HONOURED) or ' Remove it if it does not.'}"
             )
 

@@ -165,4 +165,4 @@ def test_an_agent_s_error_fails_its_episodes_with_the_traceback(evaluate):
 
     result = evaluate(Lazy, WALK, episodes=8)
     assert result.failed == 8
-    assert "one action for each of 4 slots" in result[0].rows.failures[0]
+    assert "one action for each of 4 observations" in result[0].rows.failures[0]

@@ -70,7 +70,7 @@ class ClassicEnv:
     def _checked(self, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
         slots = np.ascontiguousarray(slots, np.int64)
         if slots.size != values.size or (slots.size and slots.view(np.uint64).max() >= self.num_slots):
-            raise ValueError(f"Give slots from 0 to {self.num_slots - 1}, and one value for each.")
+            raise ValueError(f"Give indices from 0 to {self.num_slots - 1}, and one value for each.")
         return slots
 
 
