@@ -1,6 +1,8 @@
 """Branches, loops and bail-outs over symbolic values."""
 
+import math
 import struct
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -35,12 +37,18 @@ class TooLarge(BaseException):
     """Ends the whole compilation, and not just one path."""
 
 
+class TooSlow(BaseException):
+    """A pass has outlasted the time that it was given."""
+
+
 class BailOut(NamedTuple):
     """A place where compiled code gives an episode back to Python."""
 
     file: str
     line: int
     reason: str
+    is_error: bool = False
+    """Whether Python raises an exception there too."""
 
 
 class Edge(NamedTuple):
@@ -114,6 +122,8 @@ class Module:
     bail_outs: dict[BailOut, int] = field(default_factory=lambda: {BailOut("", 0, "a path left undone"): 1})
     kept: list[Any] = field(default_factory=list)
     """Objects whose addresses are in the pool."""
+    deadline: float = math.inf
+    """By the process's CPU time."""
 
 
 class Flow(Builder):
@@ -219,7 +229,7 @@ class Flow(Builder):
         if handler := self._handler(raises):
             handler.edges.append(self.leave())
         else:
-            self.block.end = f"ret i64 {self._bail_out(reason)}"
+            self.block.end = f"ret i64 {self._bail_out(reason, raises)}"
         raise Dead
 
     def guard(self, condition: Condition, reason: str, raises: type | None = None) -> None:
@@ -232,7 +242,7 @@ class Flow(Builder):
             self.block, otherwise = self.fork(condition)
             handler.edges.append(Edge(otherwise, dict(self.variables), NONE))
             return
-        number, onward = self._bail_out(reason), self.new_block()
+        number, onward = self._bail_out(reason, raises), self.new_block()
         if number not in self._exits or self._exits[number].is_discarded:
             self._exits[number] = self.new_block()
             self._exits[number].end = f"ret i64 {number}"
@@ -250,6 +260,8 @@ class Flow(Builder):
         """Compiles `body`, and returns the path that comes out of it, if any does."""
         if self.names_used > _MOST_INSTRUCTIONS:
             raise TooLarge("more code than the compiler takes, once calls are inlined")
+        if time.process_time() > self.module.deadline:
+            raise TooSlow
         try:
             return [self.leave(body() or NONE)]
         except Exception as error:
@@ -270,9 +282,9 @@ class Flow(Builder):
         matches = (each for each in reversed(self.handlers) if raises and issubclass(raises, each.catches))
         return next(matches, None)
 
-    def _bail_out(self, reason: str) -> int:
+    def _bail_out(self, reason: str, raises: type | None) -> int:
         numbers = self.module.bail_outs
-        return numbers.setdefault(BailOut(*self.place, reason), len(numbers) + 1)
+        return numbers.setdefault(BailOut(*self.place, reason, raises is not None), len(numbers) + 1)
 
     # Branches
 

@@ -1,10 +1,14 @@
 """From Python functions to machine code."""
 
+import contextlib
+import gc
 import hashlib
 import importlib
+import math
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +25,7 @@ from farm.kernels.codegen.kernel import Effort, load_module
 
 _MOST_PASSES = 80
 _RECURSION_LIMIT = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 # Importing a module of the library registers its entries.
 for _module in pkgutil.iter_modules(library.__path__, f"{library.__name__}."):
@@ -39,19 +44,21 @@ class Program:
         entries: Mapping[str, Callable[[int], Any]],
         varying: Collection[tuple[type, Any]] = (),
         is_strict: bool = False,
+        pass_seconds: float = math.inf,
     ) -> None:
-        """Runs the front end. `varying` is as in `Heap`, and `is_strict` as in `Flow`."""
+        """Runs the front end, and raises `TooSlow` if a pass takes over `pass_seconds`.
+
+        `varying` is as in `Heap`, and `is_strict` as in `Flow`.
+        """
         if "raise" in np.geterr().values():
             raise Unsupported("np.seterr that raises")
-        self._entries, self._is_strict = entries, is_strict
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        self._entries = entries
+        self._is_strict = is_strict
         try:
-            self._settle(Knowledge(Heap(set(), frozenset(varying))))
+            with _interpreter_tuned():
+                self._settle(Knowledge(Heap(set(), frozenset(varying))), pass_seconds)
         except TooLarge as error:
             raise Unsupported(str(error)) from None
-        finally:
-            sys.setrecursionlimit(limit)
         self._image = Image(self.heap)
         self._engine: Any = None
 
@@ -73,9 +80,10 @@ class Program:
             return BailOut("", 0, "more memory than compiled code is given")
         return list(self._module.bail_outs)[number - 1]
 
-    def _settle(self, known: Knowledge) -> None:
+    def _settle(self, known: Knowledge, pass_seconds: float) -> None:
         for self.passes in range(1, _MOST_PASSES):
-            self.heap, self._module = known.heap, Module()
+            self.heap = known.heap
+            self._module = Module(deadline=time.process_time() + pass_seconds)
             self.heap.has_changed = False
             for name in self._entries:
                 self._compile(name, known)
@@ -100,3 +108,16 @@ class Program:
         ):
             edge.block.end = "ret i64 0"
         self._module.functions.append(cx.text(f"i64 @{name}"))
+
+
+@contextlib.contextmanager
+def _interpreter_tuned() -> Iterator[None]:
+    """Inlining recurses deeply, and makes so many objects that full collections would slow it."""
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)

@@ -166,6 +166,9 @@ class Planner:
             and not BACKENDS[name].starts_late
         ]
         spec = replace(spec, backends=[first, *(name for name in alike if not _obstacle(name, spec))])
+        for name in candidates[: candidates.index(first)]:
+            if BACKENDS[name].compiles:
+                spec = replace(spec, why_not_compiled=BACKENDS[name].obstacle(spec) or "")
         return self._with_outside_parts(BACKENDS[first].adapt(spec, self.helper))
 
     def _with_outside_parts(self, spec: RolloutSpec) -> RolloutSpec:

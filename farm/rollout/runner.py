@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 import numpy as np
 
-from farm.envs.backends import BACKENDS, NativeLoop
+from farm.envs.backends import BACKENDS, Fallback, NativeLoop
 from farm.envs.outcomes import Outcomes
 from farm.envs.slots import Slots
 from farm.errors import BadInput
@@ -21,14 +21,14 @@ from farm.policies.device import digest_of_outputs
 from farm.policies.runtimes import NetworkRuntime, build_actor
 from farm.rollout.loop import EpisodeLoop
 from farm.rollout.observers import Observer, observers_for
+from farm.rollout.provenance import Provenance
 from farm.rollout.spec import RolloutSpec
 from farm.rollout.transforms import open_pipeline, scalings_in
 from farm.rollout.vector_actor import VectorActor
 from farm.seeds import HELD_OUT, episode_seeds, global_generators_state, seed_global_generators
 from farm.work import RAW_OUTPUTS, Batch, Rows, Runner, read_payload
 
-DREW_GLOBALLY = "(drew from a global generator)"
-_TRIAL_EPISODES = 16
+_SAMPLE_EPISODES = 16
 Warm = TypeVar("Warm")
 _warm_slots: dict[bytes, tuple[str, Any]] = {}
 """The simulators last used and their back end, which the next policy on the same environment takes over."""
@@ -51,24 +51,20 @@ def open_runner(spec: RolloutSpec, run_seed: int, files: Mapping[str, Path]) -> 
     return LoopRunner(spec, run_seed, files)
 
 
-def try_episodes(spec: RolloutSpec, files: Mapping[str, Path]) -> str:
-    """In the helper, for a back end that must play to know if it can: a small batch's `computed_by`."""
+def try_episodes(spec: RolloutSpec, files: Mapping[str, Path]) -> Fallback | None:
+    """In the helper, for a back end that must play to know if it can: what it left of a small batch."""
     runner = open_runner(spec, 0, files)
     try:
         # Slots may spend their first episodes on a check.
         runner.run(Batch(0, 2))
-        return runner.run(Batch(0, _TRIAL_EPISODES)).computed_by
+        return Provenance.read(runner.run(Batch(0, _SAMPLE_EPISODES)).computed_by).fallback
     finally:
         close_slots()
 
 
-def computed_by(backend: str, player: object) -> str:
-    """What a batch records of how it was computed: the back end, and the actor or the native loop."""
-    return f"{backend}/{type(player).__name__}"
-
-
-def backend_of(way: str) -> str:
-    return way.partition("/")[0]
+def computed_by(backend: str, player: object, fallback: Fallback | None = None) -> str:
+    """What a batch records of how it was computed. The `player` is the actor or the native loop."""
+    return str(Provenance(backend, type(player).__name__, fallback))
 
 
 class GlobalsRunner:
@@ -82,7 +78,8 @@ class GlobalsRunner:
         rows = self._runner.run(batch)
         if global_generators_state() == before:
             return rows
-        return dataclasses.replace(rows, computed_by=rows.computed_by.replace("/", f"/{DREW_GLOBALLY} ", 1))
+        provenance = dataclasses.replace(Provenance.read(rows.computed_by), drew_globally=True)
+        return dataclasses.replace(rows, computed_by=str(provenance))
 
 
 class DeviceRunner:
@@ -122,8 +119,9 @@ class FusedRunner:
             rows = outcomes.rows(batch.start, computed_by(spec.backends[0], loop))
         else:
             rows = self._general().run(batch)
-        remark = spec.backend.remark(spec, loop, batch)
-        return dataclasses.replace(rows, computed_by=rows.computed_by + remark)
+        fallback = spec.backend.after_batch(spec, loop, batch)
+        provenance = dataclasses.replace(Provenance.read(rows.computed_by), fallback=fallback)
+        return dataclasses.replace(rows, computed_by=str(provenance))
 
 
 class FusedPlayer:
@@ -211,8 +209,8 @@ class LoopRunner:
         backend, slots = self._open()
         loop = EpisodeLoop(spec, slots, self._pipeline, self._observers)
         outcomes = self._play(loop, batch)
-        remark = spec.backend.remark(spec, slots, batch)
-        return outcomes.rows(batch.start, computed_by(backend, self._actor) + remark)
+        fallback = spec.backend.after_batch(spec, slots, batch)
+        return outcomes.rows(batch.start, computed_by(backend, self._actor, fallback))
 
     def _play(self, loop: EpisodeLoop, batch: Batch) -> Outcomes:
         spec = self._spec

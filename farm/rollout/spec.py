@@ -71,6 +71,8 @@ class RolloutSpec(msgspec.Struct, frozen=True, kw_only=True):
     remedies: list[str] = []
     """What was changed, unasked, to give the rows of a plain loop."""
     warnings: list[str] = []
+    why_not_compiled: str = ""
+    """If `auto` ruled that out before the run."""
     progress: tuple[int, int] = (0, 0)
     """Only in a task: how many of the run's episodes come before its own, and how many there are in all."""
 

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from farm.envs.backends.compiled import read_remark
 from farm.envs.inspection import inspect_env
 from farm.envs.spec import EnvSpec
 from farm.policies.artifact import PolicyArtifact
+from farm.rollout.provenance import Provenance
 from farm.rollout.runner import open_runner
 from farm.rollout.spec import RolloutSpec
 from farm.work import Batch
@@ -42,5 +42,5 @@ def compare_with_python(spec, episodes, files=None):
     """Asserts the same rows, and returns the share that Python had to play, with the reason."""
     rows = play(spec, episodes, files)
     assert content(rows) == content(play(replace(spec, backends=["gymnasium"]), episodes, files))
-    in_python, played, reason = read_remark(rows.computed_by)
-    return in_python / played, reason
+    fallback = Provenance.read(rows.computed_by).fallback
+    return (fallback.share, fallback.reason) if fallback else (0, "")

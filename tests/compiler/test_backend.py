@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from farm.compiler.program import Program
-from farm.envs.backends import compiled
+from farm.envs.backends.compiled import family
 from farm.envs.spec import EnvSpec
 from farm.errors import BadInput
 from farm.inputs.wrappers import WrapperSpec
@@ -136,8 +136,8 @@ def test_one_compilation_serves_conditions_that_differ_only_in_numbers(monkeypat
 )
 def test_auto_starts_in_python_and_compiles_only_if_that_will_pay(episodes, last_way, monkeypatch):
     clock = SimpleNamespace(now=time.process_time())
-    monkeypatch.setattr(compiled, "time", SimpleNamespace(process_time=lambda: clock.now))
-    monkeypatch.setattr(compiled, "_FAMILIES", collections.defaultdict(compiled.Family))
+    monkeypatch.setattr(family, "time", SimpleNamespace(process_time=lambda: clock.now))
+    monkeypatch.setattr(family, "_FAMILIES", collections.defaultdict(family.Family))
     spec = spec_for("CliffWalking-v1", max_steps=30, progress=(0, episodes))
     runner, batches = open_runner(replace(spec, backends=["compiling", "gymnasium"]), 0, {}), []
     for low in range(0, 50, 10):

@@ -4,7 +4,7 @@ The collector imports these modules to plan, so each imports its simulator only 
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,21 @@ class NativeLoop(Protocol):
         """Another network of the same shape, as evolution needs."""
 
 
+class Fallback(NamedTuple):
+    """The episodes of a batch that a back end left to plain Python."""
+
+    episodes: int
+    of: int
+    reason: str
+    """The most common one. Empty while the back end has yet to start."""
+    differed: bool = False
+    """Whether the back end gave other bits than Python in its own check."""
+
+    @property
+    def share(self) -> float:
+        return min(self.episodes / self.of, 1.0)
+
+
 class Backend:
     """Says whether it can run an environment, or why not, and opens it."""
 
@@ -47,6 +62,8 @@ class Backend:
     """Whether it makes the environment as `make_env` does, with the spec's conditions."""
     runner: ClassVar[str] = ""
     """`module:Class`, if it has no `Slots` and plays in a loop of its own. See `GameRunner`."""
+    compiles: ClassVar[bool] = False
+    """Whether it runs the environment's own source as machine code."""
     starts_late: ClassVar[bool] = False
     """Whether workers play on the next back end until this one `is_due`."""
     slots: ClassVar[int] = 32
@@ -65,9 +82,9 @@ class Backend:
         """In a worker, before each batch: whether to try it now."""
         return True
 
-    def remark(self, spec: "RolloutSpec", player: Any, batch: Batch) -> str:
-        """Called after each batch, with the slots or native loop that played. It adds to `computed_by`."""
-        return ""
+    def after_batch(self, spec: "RolloutSpec", player: Any, batch: Batch) -> Fallback | None:
+        """In a worker, with the slots or the native loop that played the batch."""
+        return None
 
     def open(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots | None:
         """In a worker. None if its own check fails there, so that the next back end of the spec is taken."""

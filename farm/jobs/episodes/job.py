@@ -29,6 +29,7 @@ from farm.jobs.job import Export, Job, Plan, Replanned, Result, roots_of
 from farm.jobs.verification.resume import check_before_adding
 from farm.jobs.verification.rows import Played
 from farm.jobs.verification.run import Verification, require_same_inputs
+from farm.rollout.provenance import Provenance
 from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
@@ -289,14 +290,32 @@ class _Watch:
         self._job = job
         self._has_score = not job.score.is_metric or went_well
         self._unscored = 0
+        specs = {task.name: job.specs[index] for index, task in tasks.items()}
+        self._compiling = {name: spec.env.id for name, spec in specs.items() if spec.backend.starts_late}
+        self._announced: set[str] = set()
 
     def require_score(self) -> None:
         if self._unscored and not self._has_score:
             raise BadInput(missing_key("--score", self._job.score.key, self._job.specs[0]))
 
+    def _announce_compilation(self, task: Task, rows: Rows) -> None:
+        """Once for each environment, as soon as a worker has tried."""
+        env = self._compiling.get(task.name)
+        if not env or env in self._announced:
+            return
+        provenance = Provenance.read(rows.computed_by)
+        if provenance.compiled_share:
+            self._engine.say(f"{env} is now compiled.")
+        elif provenance.obstacle:
+            self._engine.say(f"{env} stays in Python: {provenance.obstacle}.")
+        else:
+            return
+        self._announced.add(env)
+
     def __call__(self, task: Task, rows: Rows) -> None:
         self._engine.progress.steps += int(np.sum(rows.columns.get("length", 0)))
         self._verification.note_inputs()
+        self._announce_compilation(task, rows)
         if task.name not in self._may_fail:
             self._failed += len(rows.failures)
         self._has_score |= metric_column(self._job.score.key) in rows.columns

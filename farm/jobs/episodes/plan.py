@@ -25,6 +25,8 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
         ("Actions", _tallied(map(_describe_actions, specs))),
         ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
+    if outlooks := list(filter(None, map(_describe_compiling, specs))):
+        facts.append(("Compiled", _tallied(outlooks)))
     if games := [spec for spec in specs if spec.seats]:
         facts += [
             ("Seats", listed(map(describe_seats, games))),
@@ -69,6 +71,12 @@ def describe_env(spec: RolloutSpec) -> str:
 def _describe_path(spec: RolloutSpec) -> str:
     why = spec.policy.why_not_kernel
     return f"{spec.path} (not on farm's kernel: {why})" if why else spec.path
+
+
+def _describe_compiling(spec: RolloutSpec) -> str:
+    if spec.backend.compiles and spec.backend.starts_late:
+        return "if the run proves long enough to gain from it"
+    return spec.why_not_compiled and f"no, since {spec.why_not_compiled}"
 
 
 def _describe_actions(spec: RolloutSpec) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.backends.compiled import describe_compilation
 from farm.envs.outcomes import FAILED, TRUNCATED
 from farm.envs.spec import DEFAULT_MAX_STEPS, EnvInfo
 from farm.errors import BadInput, did_you_mean
@@ -21,6 +20,7 @@ from farm.jobs.episodes.rows import Episodes
 from farm.jobs.episodes.score import Score, missing_key
 from farm.jobs.job import RunResult
 from farm.report.numbers import count, number
+from farm.rollout.provenance import describe_compilation
 from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
 from farm.stats.summary import Summary, summarize

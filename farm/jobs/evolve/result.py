@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from farm.envs.backends.compiled import describe_compilation
 from farm.jobs.evolve.population import NO_PARENT, Front, Generation, Member, Population, read_front
 from farm.jobs.evolve.search import Search, VectorProblem
 from farm.jobs.job import Export, RunResult
+from farm.rollout.provenance import describe_compilation
 from farm.stats import pareto
 from farm.store.folder import RunFolder
 from farm.store.results import Activity, Results

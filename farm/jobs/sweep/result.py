@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from farm.envs.backends.compiled import describe_compilation
 from farm.envs.conditions import PUSH, Draw, describe_conditions, horizon_of, push_step, stream_of
 from farm.jobs.episodes.plan import merge_alike, places_by_environment
 from farm.jobs.episodes.result import PolicyResult
@@ -19,6 +18,7 @@ from farm.jobs.episodes.rows import Episodes
 from farm.jobs.job import RunResult
 from farm.report.document import Failure
 from farm.report.numbers import count, listed, percent
+from farm.rollout.provenance import describe_compilation
 from farm.stats.crossing import Search
 from farm.stats.moments import LEVEL, Interval
 from farm.stats.sensitivity import Effect, effects

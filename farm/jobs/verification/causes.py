@@ -10,8 +10,8 @@ from farm.envs.spec import Flaw
 from farm.errors import FarmError
 from farm.jobs.verification.rows import EXTREMES, Played, Stored, differences, row_of
 from farm.process.python import HASH_SEED
+from farm.rollout.provenance import Provenance
 from farm.rollout.remedies import COST, mend
-from farm.rollout.runner import backend_of
 from farm.rollout.spec import RolloutSpec
 from farm.rollout.verifier import OTHER_HASH_SEED, Verifier
 from farm.work import Rows, paths_of
@@ -57,8 +57,9 @@ class Inquiry:
                 f"{symptom}, and another each time, so it is not reproducible: the policy or that column "
                 "varies by itself. Seed what the policy draws, and record no timings."
             )
-        if (backend := backend_of(self.stored[episodes[0]].computed_by)) in spec.backends[:-1]:
-            return _without_backend(backend, symptom)
+        backend = Provenance.read(self.stored[episodes[0]].computed_by).backend
+        if backend in spec.backends[:-1]:
+            return without_backend(backend, f"{symptom} in plain Python")
         if not is_local:
             return f"{symptom} here. Another machine made rows, and its processor or files may differ."
         if spec.in_order:
@@ -96,9 +97,10 @@ def remedy(spec: RolloutSpec, flaw: Flaw, symptom: str) -> Amendment | str:
     return Amendment(f"{symptom}. The rows are dropped, and played again with a remedy.", change)
 
 
-def _without_backend(backend: str, symptom: str) -> Amendment:
+def without_backend(backend: str, symptom: str) -> Amendment:
+    """For every policy that it played."""
     warning = (
-        f"{symptom} in plain Python. So all rows of farm's {backend} back end were dropped, and the run was "
+        f"{symptom}. So all rows of farm's {backend} back end were dropped, and the run was "
         "finished in Python."
     )
 

@@ -11,7 +11,7 @@ from farm.errors import FarmError, MachineFault
 from farm.inputs.digests import require_unchanged
 from farm.inputs.recording import shippable
 from farm.jobs.engine import Engine
-from farm.jobs.verification.causes import Amendment, Inquiry, remedy
+from farm.jobs.verification.causes import Amendment, Inquiry, remedy, without_backend
 from farm.jobs.verification.rows import (
     EXTREMES,
     EXTREMES_SECONDS,
@@ -21,7 +21,7 @@ from farm.jobs.verification.rows import (
     pick_rows,
     spread,
 )
-from farm.rollout.runner import DREW_GLOBALLY, backend_of
+from farm.rollout.provenance import Provenance
 from farm.rollout.spec import RolloutSpec
 from farm.store.folder import RunFolder
 from farm.store.results import Results
@@ -96,7 +96,7 @@ class Verification:
         if self._first and not self._results.failures(self._played[0].task, 0, self._played[0].spec.group):
             wait([self._first])
         self.abandon()
-        if amendment := self._seed_rare_draws():
+        if amendment := self._drop_unproved_backend() or self._seed_rare_draws():
             self._drop_rows(amendment)
             return amendment
         began = time.monotonic()
@@ -116,11 +116,22 @@ class Verification:
                 return amendment
         return None
 
+    def _provenances(self, task: str | None = None) -> list[Provenance]:
+        return [Provenance.read(text) for text in self._results.units_by_way(task)]
+
+    def _drop_unproved_backend(self) -> Amendment | None:
+        """One worker's failed check casts doubt on the rows of those whose checks passed."""
+        failed = [each.fallback for each in self._provenances() if each.fallback and each.fallback.differed]
+        compiling = [each.spec.backends[0] for each in self._all if each.spec.backend.compiles]
+        if not (failed and compiling):
+            return None
+        return without_backend(compiling[0], f"In a worker's check, {failed[0].reason}")
+
     def _seed_rare_draws(self) -> Amendment | None:
-        if not any(DREW_GLOBALLY in way for way in self._results.units_by_way()):
+        if not any(each.drew_globally for each in self._provenances()):
             return None
         for played in self._played:
-            if any(DREW_GLOBALLY in way for way in self._results.units_by_way(played.task)):
+            if any(each.drew_globally for each in self._provenances(played.task)):
                 symptom = f"Some episodes of {played.spec.name} drew from a global generator"
                 finding = remedy(played.spec, "global generators", symptom)
                 if isinstance(finding, Amendment):
@@ -178,7 +189,7 @@ class Verification:
             if amendment.change(played.spec) is played.spec:
                 continue
             for way in self._results.units_by_way(played.task):
-                if amendment.backend in (None, backend_of(way)):
+                if amendment.backend in (None, Provenance.read(way).backend):
                     self._results.discard(played.task, computed_by=way)
 
     def _record(self, inputs: Mapping[str, FileRef]) -> None:

@@ -1,6 +1,7 @@
 """Machine code for an episode, shared within a process by all that differ only in their data."""
 
 import collections
+import math
 import os
 import sys
 import time
@@ -10,18 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from farm.compiler.advice import with_advice
+from farm.compiler.flow import TooSlow
 from farm.compiler.image import Mismatch
 from farm.compiler.program import Program
 from farm.compiler.transfer import read_value
 from farm.compiler.values import Unsupported
-from farm.envs.backends.compiled import Family, NotYet, family_of
 from farm.envs.backends.compiled.episode import Episode
+from farm.envs.backends.compiled.family import Family, NotYet, family_of
 from farm.spaces import Observations
 
 if TYPE_CHECKING:
     from farm.rollout.spec import RolloutSpec
 
 _TURNS_OF_PYTHON = 2
+_PASSES_TO_FINISH = 3
+"""What is left after any pass of the front end, LLVM included, takes at least about this many such passes."""
 
 
 class CompiledEpisodes:
@@ -34,11 +39,7 @@ class CompiledEpisodes:
         self._lanes = len(episode.seeds.array)
         self.is_new = not self._reuse(family)
         if self.is_new:
-            began = time.process_time()
-            if spec.backend.starts_late and began < family.next_compilation:
-                raise NotYet
-            self._compile(family)
-            family.next_compilation = time.process_time() + _TURNS_OF_PYTHON * (time.process_time() - began)
+            self._compile_if_due(family, spec.backend.starts_late)
         self.start = self.program.address("start")
         self.advance = self.program.address("advance")
         self._kinds = list(self.program.heap.exported)
@@ -57,16 +58,34 @@ class CompiledEpisodes:
                 return True
         return False
 
-    def _compile(self, family: Family) -> None:
+    def _compile_if_due(self, family: Family, must_gain: bool) -> None:
+        began, saving = time.process_time(), family.saving
+        if must_gain and began < family.next_compilation:
+            raise NotYet
+        is_first = not family.programs
+        try:
+            self._compile(family, saving / _PASSES_TO_FINISH if must_gain and is_first else math.inf)
+        except TooSlow:
+            family.least_saving = 2 * saving
+            raise NotYet from None
+        finally:
+            ended = time.process_time()
+            family.next_compilation = ended + _TURNS_OF_PYTHON * (ended - began)
+
+    def _compile(self, family: Family, pass_seconds: float) -> None:
         is_strict = bool(os.environ.get("FARM_DEBUG_COMPILER"))
         entries = {"start": self.episode.start, "advance": self.episode.advance}
         try:
-            self.program = Program(entries, family.varying, is_strict)
+            self.program = Program(entries, family.varying, is_strict, pass_seconds)
             self.program.address("start")
+        except Unsupported as error:
+            raise Unsupported(with_advice(str(error))) from error
         except Exception as error:
-            if is_strict or isinstance(error, Unsupported):
+            if is_strict:
                 raise
-            raise Unsupported(f"code that the compiler cannot follow ({error!r:.200})") from error
+            raise Unsupported(
+                with_advice(f"code that the compiler cannot follow ({error!r:.200})")
+            ) from error
         self.machine = self.program.machine(self._lanes)
         family.programs.appendleft((self.program, self.episode))
 
@@ -91,7 +110,9 @@ class CompiledEpisodes:
     def explain(self, bail_outs: Iterable[int]) -> str:
         """The most common of these, with its place."""
         ((number, _),) = collections.Counter(bail_outs).most_common(1)
-        file, line, reason = self.program.bail_out(number)
+        file, line, reason, is_error = self.program.bail_out(number)
+        if not is_error:
+            reason = with_advice(reason)
         return f"{_short(file)}, line {line}: {reason}" if file else reason
 
 

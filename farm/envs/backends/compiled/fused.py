@@ -9,10 +9,10 @@ import numpy as np
 
 from farm.compiler import runtime
 from farm.compiler.values import Unsupported
-from farm.envs.backends.compiled import NotYet, note_obstacle
 from farm.envs.backends.compiled.build import CompiledEpisodes
 from farm.envs.backends.compiled.episode import ROWS, FusedEpisode
-from farm.envs.backends.compiled.proof import Difference, Proof
+from farm.envs.backends.compiled.family import Difference, NotYet, note_obstacle
+from farm.envs.backends.compiled.proof import Proof
 from farm.envs.instance import Instance
 from farm.envs.outcomes import Outcomes, as_label
 from farm.kernels.codegen.cpu import LANES
@@ -51,7 +51,7 @@ def open_loop(
     try:
         return CompiledLoop(spec, factory, network, scalings)
     except (Unsupported, Difference) as error:
-        note_obstacle(spec, str(error))
+        note_obstacle(spec, error)
     except NotYet:
         pass
     return None

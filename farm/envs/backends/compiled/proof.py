@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from farm.envs.backends.compiled.build import CompiledEpisodes
+from farm.envs.backends.compiled.family import Difference
 from farm.envs.gymnasium_slots import open_slots
 from farm.envs.outcomes import look_up
 
@@ -18,10 +19,6 @@ _SECONDS_FOR_NEW_CODE = 0.2
 _SECONDS_FOR_NEW_DATA = 0.002
 _LEAST_STEPS = 10
 _MOST_EPISODES = 64
-
-
-class Difference(Exception):
-    """Compiled code did not do what Python did."""
 
 
 class Proof:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from farm.compiler.values import Unsupported
-from farm.envs.backends.compiled import NotYet, family_of, note_obstacle
 from farm.envs.backends.compiled.build import CompiledEpisodes
 from farm.envs.backends.compiled.episode import Episode
-from farm.envs.backends.compiled.proof import Difference, Proof
+from farm.envs.backends.compiled.family import Difference, NotYet, family_of, note_obstacle
+from farm.envs.backends.compiled.proof import Proof
 from farm.envs.gymnasium_slots import open_slots
 from farm.envs.instance import Instance
 from farm.envs.slots import Slots
@@ -82,7 +82,9 @@ class CompiledSlots(Slots):
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
         if not self._has_given_up and not self._remember(slots, actions):
-            self._give_up("the policy's actions are not arrays of one numeric type")
+            self._give_up(
+                Unsupported("actions that are not arrays of one numeric type. Have the policy give those")
+            )
         compiled = self._is_compiled[slots]
         self.restarted = []
         if not (self.compiled and compiled.any()):
@@ -167,7 +169,7 @@ class CompiledSlots(Slots):
             if step < steps and slot not in self.failures:
                 self._python.step(one, self._history[step, one])
 
-    def _give_up(self, obstacle: str) -> None:
+    def _give_up(self, obstacle: Exception) -> None:
         for slot in np.flatnonzero(self._is_compiled).tolist():
             self._replay(slot, self._steps[slot])
         self.compiled = None
@@ -182,7 +184,7 @@ class CompiledSlots(Slots):
             with contextlib.closing(Proof(self._spec, self._factory, compiled)) as proof:
                 self._prove(compiled, proof)
         except (Unsupported, Difference) as error:
-            self._give_up(str(error))
+            self._give_up(error)
         except NotYet:
             self._next_attempt = family_of(self._spec).next_compilation
         else:
