@@ -132,7 +132,7 @@ def test_one_compilation_serves_conditions_that_differ_only_in_numbers(monkeypat
 
 
 @pytest.mark.parametrize(
-    ("episodes", "last_way"), [(50, "gymnasium/LoweredActor"), (5000, "compiling/CompiledLoop")]
+    ("episodes", "last_way"), [(50, "gymnasium/KernelActor"), (5000, "compiling/CompiledLoop")]
 )
 def test_auto_starts_in_python_and_compiles_only_if_that_will_pay(episodes, last_way, monkeypatch):
     clock = SimpleNamespace(now=time.process_time())
@@ -143,7 +143,7 @@ def test_auto_starts_in_python_and_compiles_only_if_that_will_pay(episodes, last
     for low in range(0, 50, 10):
         clock.now += 0.5
         batches.append(runner.run(Batch(low, low + 10)))
-    assert (batches[0].computed_by, batches[-1].computed_by) == ("gymnasium/LoweredActor", last_way)
+    assert (batches[0].computed_by, batches[-1].computed_by) == ("gymnasium/KernelActor", last_way)
     assert content(batches[-1]) == content(
         open_runner(replace(spec, backends=["gymnasium"]), 0, {}).run(Batch(40, 50))
     )
