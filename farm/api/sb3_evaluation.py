@@ -220,7 +220,7 @@ def scored_returns(result: PolicyResult) -> np.ndarray:
     if np.isnan(result.returns).any():
         episode = min(result.rows.failures)
         raise RunStopped(
-            f"{result.failed} of {len(result.returns)} episodes failed. Mend the cause, or score them with "
+            f"{result.failed} of {len(result.returns)} episodes failed. Fix the cause, or score them with "
             f"failed_return=X. The first had seed {result.seeds[episode]}:\n{result.rows.failures[episode]}"
         )
     return result.returns

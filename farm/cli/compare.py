@@ -20,19 +20,26 @@ from farm.cli.values import FILE, POLICY, REAL, SETTING, TEXT, WHOLE, OneOf
 
 
 @episodes_mean(
-    "For each policy; with --race or --precision, the most; with --pick, for each pick. [default: 1000]"
+    "Episodes for each policy, or with --pick for each chosen checkpoint. With --race or --precision, this "
+    "is the limit. [default: 1000]"
 )
 @click.command("compare")
 @policies_argument
 @click.option(
-    "--race", is_flag=True, help="Stop policies that fall behind early, then score the pick on fresh seeds."
+    "--race",
+    is_flag=True,
+    help="Stop evaluating policies that fall behind, then score the best on fresh seeds.",
 )
 @click.option(
     "--pick",
     type=OneOf("best"),
     help="Choose each training run's best checkpoint, then compare those on fresh seeds.",
 )
-@click.option("--pick-episodes", type=WHOLE, help="For each checkpoint, to choose by. [default: --episodes]")
+@click.option(
+    "--pick-episodes",
+    type=WHOLE,
+    help="Episodes on which --pick judges each checkpoint. [default: --episodes]",
+)
 @evaluation_flags
 @run_flags
 def compare(
@@ -40,7 +47,7 @@ def compare(
 ) -> int:
     """Rank policies on the same episodes.
 
-    A POLICY is as for `farm eval`, or the folder of a finished run, whose rows are used as they are. The
+    A POLICY is as for `farm eval`, or the folder of a finished run, whose stored episodes are reused. The
     folder of one training run, given alone, stands for all its checkpoints. Folders that each hold several
     training runs are also compared as methods.
 
@@ -64,14 +71,23 @@ def compare(
     return begin(flags, prepare, EPISODE_MODULES)
 
 
-@episodes_mean("The most that each policy plays. [default: 10000, or those of the stored run]")
+@episodes_mean("The most episodes that each policy plays. [default: 10000, or those of the stored run]")
 @click.command("check")
 @click.argument("policy", metavar="POLICY", type=POLICY)
-@click.option("--against", type=POLICY, metavar="POLICY_OR_RUN", help="The old policy, or its finished run.")
 @click.option(
-    "--tolerance", type=REAL, help="How much worse than that the mean may be, in the score's units."
+    "--against",
+    type=POLICY,
+    metavar="POLICY_OR_RUN",
+    help="The old policy to compare with, or the folder of its finished run.",
 )
-@click.option("--at-least", type=REAL, help="Instead, the mean must be at least as good as this.")
+@click.option(
+    "--tolerance",
+    type=REAL,
+    help="How much worse than the old policy's mean the new one may be, in the score's units.",
+)
+@click.option(
+    "--at-least", type=REAL, help="In place of --against, the value that the mean score must reach."
+)
 @evaluation_flags
 @run_flags
 def check(policy: str, **flags: Any) -> int:
@@ -105,7 +121,7 @@ def check(policy: str, **flags: Any) -> int:
     type=TEXT,
     metavar="[ENV=]RETURN",
     multiple=True,
-    help="The mean return of random actions. Repeats. [default: measured]",
+    help="The baseline: the mean return of random actions. Can be repeated. [default: measured]",
 )
 @click.option(
     "--mode",
@@ -120,15 +136,20 @@ def check(policy: str, **flags: Any) -> int:
     type=TEXT,
     metavar="ID",
     multiple=True,
-    help="Measure the baseline here, if the logs name no environment or a retired one. Repeats.",
+    help="The environment on which to measure the baseline, if the logs name no environment or a retired "
+    "one. Can be repeated.",
 )
 @click.option(
-    "--env-arg", "env_args", type=SETTING, multiple=True, help="An argument of that environment. Repeats."
+    "--env-arg",
+    "env_args",
+    type=SETTING,
+    multiple=True,
+    help="An argument for that environment's constructor. Can be repeated.",
 )
 @click.option(
     "--episodes",
     type=WHOLE,
-    help="Of random actions, for each baseline. [default: 100; 10000 for classic control]",
+    help="Episodes of random actions for each baseline. [default: 100; 10000 for classic control]",
 )
 @ranking_flags
 @seed_flag
@@ -138,7 +159,8 @@ def analyze(paths: tuple[Path, ...], **flags: Any) -> int:
     """Measure how training went, from its logs.
 
     A PATH is a CSV file with the columns frame and total_reward, an SLM Lab, SB3 or RL Zoo folder, a folder
-    of TensorBoard's event files, a farm run over checkpoints, or a tree of any of these.
+    of TensorBoard's event files, a farm run over checkpoints, or a tree of any of these. As in SLM Lab, the
+    output calls one training run a session, and the sessions of one configuration a trial.
 
     \b
     Examples:

@@ -94,5 +94,5 @@ config_option = click.option(
     is_eager=True,
     expose_value=False,
     callback=_load,
-    help="YAML whose keys are these flags. Flags win.",
+    help="A YAML file whose keys are these flags. The command line overrides it.",
 )

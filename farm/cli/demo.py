@@ -10,7 +10,7 @@ from farm.policies import demo
 
 
 @click.command("demo")
-@click.option("--episodes", type=WHOLE, default=10_000, show_default=True, help="How many to run.")
+@click.option("--episodes", type=WHOLE, default=10_000, show_default=True, help="How many episodes to run.")
 @seed_flag
 @code_flags
 @run_flags

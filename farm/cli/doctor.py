@@ -18,7 +18,9 @@ from farm.policies import demo
 
 @click.command("doctor")
 @click.argument("policies", metavar="[POLICY]...", type=POLICY, nargs=-1)
-@click.option("--wait", type=REAL, default=120, metavar="SECONDS", help="How long hosts get. [default: 120]")
+@click.option(
+    "--wait", type=REAL, default=120, metavar="SECONDS", help="How long to wait for the hosts. [default: 120]"
+)
 @config_option
 @json_flag
 @farm_flags
@@ -29,9 +31,9 @@ from farm.policies import demo
 def command(policies: tuple[str, ...], wait: float, **flags: Any) -> int:
     """Check the hosts ahead of a run.
 
-    Each must join, have the packages and devices, and get the same results on a few episodes of POLICY, or
-    of the bundled policy if none is given. With --device cuda it tries a CNN, an LSTM and a large dense
-    network on the GPUs instead. Nothing is saved.
+    Each host must join, have the packages and devices that the run needs, and get the same results on a few
+    episodes of POLICY. With no POLICY it uses the bundled one, or with --device cuda a CNN, an LSTM and a
+    large dense network. Nothing is saved.
 
     \b
     Examples:

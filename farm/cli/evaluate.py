@@ -14,8 +14,9 @@ from farm.cli.running import begin
 def command(policies: tuple[str, ...], **flags: Any) -> int:
     """Run episodes of saved policies and score them.
 
-    A POLICY is an SB3 zip, an RL Zoo folder, a tree of them, `random`, or module:name for a class with
-    batched_step.
+    A POLICY is a saved model (SB3, ONNX, TorchScript, torch.export or CleanRL), a folder of them such as RL
+    Zoo writes, or the module:name of your own function, class or object. `random` takes random actions, and
+    `demo` is the bundled Acrobot policy.
 
     \b
     Examples:

@@ -16,24 +16,61 @@ from farm.cli.values import FILE, FOLDER, POLICY, REAL, TEXT, WHOLE
     "--objectives",
     type=click.UNPROCESSED,
     metavar="LIST",
-    help="Each is maximize: SCORE or minimize: SCORE, or a list of those in order of priority. "
+    help="A list of objectives. Each is maximize: SCORE or minimize: SCORE, or a list of those by priority. "
     "[default: maximize: return]",
 )
-@click.option("--epsilon", type=REAL, default=0, help="First scores this close are tied. [default: 0]")
-@click.option("--generations", type=WHOLE, default=100, help="With the first population. [default: 100]")
-@click.option("--population", type=WHOLE, default=100, help="Members that survive. [default: 100]")
+@click.option(
+    "--epsilon",
+    type=REAL,
+    default=0,
+    help="Members tie on an objective's first score if they differ by no more than this. [default: 0]",
+)
+@click.option(
+    "--generations",
+    type=WHOLE,
+    default=100,
+    help="Generations to run, counting the first population. [default: 100]",
+)
+@click.option(
+    "--population", type=WHOLE, default=100, help="Members that survive each generation. [default: 100]"
+)
 @click.option("--offspring", type=WHOLE, help="Children in each generation. [default: the population]")
-@click.option("--episodes", type=WHOLE, help="For each member in each generation. [default: 8]")
-@click.option("--held-out", type=WHOLE, default=100, help="Episodes that score the front. [default: 100]")
-@click.option("--hidden", type=click.UNPROCESSED, metavar="LIST", help="Layer widths. [default: 32,32]")
-@click.option("--start-from", type=POLICY, metavar="PATH", help="A trained SB3 policy, or an earlier run.")
-@click.option("--function", type=TEXT, metavar="MODULE:NAME", help="Evolve this function's vector instead.")
-@click.option("--bounds", type=click.UNPROCESSED, metavar="LIST", help="Its [low, high] for each variable.")
+@click.option("--episodes", type=WHOLE, help="Episodes for each member in each generation. [default: 8]")
+@click.option(
+    "--held-out",
+    type=WHOLE,
+    default=100,
+    help="Fresh episodes on which the final Pareto front is scored. [default: 100]",
+)
+@click.option(
+    "--hidden",
+    type=click.UNPROCESSED,
+    metavar="LIST",
+    help="The widths of the network's hidden layers. [default: 32,32]",
+)
+@click.option(
+    "--start-from",
+    type=POLICY,
+    metavar="PATH",
+    help="Start from this trained SB3 policy or earlier run, and not from random weights.",
+)
+@click.option(
+    "--function",
+    type=TEXT,
+    metavar="MODULE:NAME",
+    help="Evolve the input vector of this function, in place of a policy.",
+)
+@click.option(
+    "--bounds",
+    type=click.UNPROCESSED,
+    metavar="LIST",
+    help="For --function, a [low, high] pair for each variable.",
+)
 @click.option(
     "--reference",
     type=click.UNPROCESSED,
     metavar="LIST",
-    help="The point that hypervolume is measured up to. [default: just beyond the first population]",
+    help="The reference point for hypervolume. [default: just beyond the first population]",
 )
 @seed_flag
 @environment_flags
@@ -43,7 +80,8 @@ def evolve(**flags: Any) -> int:
     """Evolve policies against several objectives.
 
     A SCORE is return, length, action_cost, a key of the final info, sum:KEY, reward[i] of a reward vector,
-    or module:function of an episode's row. `farm save` turns members of the front into SB3 models.
+    or module:function of an episode's row. `farm save` turns members of the Pareto front into
+    SB3 models.
 
     \b
     Examples:
@@ -62,13 +100,16 @@ def evolve(**flags: Any) -> int:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.argument("members", metavar="[MEMBER]...", type=WHOLE, nargs=-1)
 @click.option(
-    "--to", type=FILE, metavar="PATH", help="A folder, or one member's file. [default: DIR/members]"
+    "--to",
+    type=FILE,
+    metavar="PATH",
+    help="Where to save: a folder, or a file for one member. [default: DIR/members]",
 )
 @json_flag
 def save(folder: Path, members: tuple[int, ...], to: Path | None, as_json: bool) -> int:
     """Save evolved members as SB3 models.
 
-    A MEMBER is an id from the last population. With none, the whole front is saved.
+    A MEMBER is an id from the last population. With none, the whole Pareto front is saved.
 
     \b
     Examples:

@@ -29,9 +29,21 @@ _AS_THEY_ARE = ("deviator", "checkpoint_model", "eval_games", "lr", "batch_size"
 @episodes_mean(f"Games in each seating. [default: {DEFAULT_GAMES}]")
 @click.command("tournament")
 @policies_argument
-@click.option("--game", "--env", "env", type=TEXT, metavar="GAME", help="A PettingZoo id or module:callable.")
 @click.option(
-    "--game-arg", "--env-arg", "game_args", type=SETTING, multiple=True, help="An argument for it. Repeats."
+    "--game",
+    "--env",
+    "env",
+    type=TEXT,
+    metavar="GAME",
+    help="The game: a PettingZoo id, or the module:name of a function that makes it.",
+)
+@click.option(
+    "--game-arg",
+    "--env-arg",
+    "game_args",
+    type=SETTING,
+    multiple=True,
+    help="An argument for the game's constructor. Can be repeated.",
 )
 @stacked(*flags_of(TournamentSettings, "tournament"))
 @stacked(*flags_of(Settings, *SETTING_GROUPS, without=("env", "env_args", *UNUSED)))
@@ -40,7 +52,8 @@ def tournament(policies: tuple[str, ...], game_args: tuple[tuple[str, Any], ...]
     """Rate policies by playing each against every other.
 
     A POLICY is as for `farm eval`, or the folder of a finished tournament, whose games are used as they are.
-    The folder of one training run stands for all its checkpoints. Every seating plays the same seeds.
+    The folder of one training run stands for all its checkpoints. Each pair plays in every seating (who
+    takes which side), and on the same seeds.
 
     \b
     Examples:
@@ -63,14 +76,28 @@ def tournament(policies: tuple[str, ...], game_args: tuple[tuple[str, Any], ...]
     "--game",
     type=TEXT,
     metavar="GAME",
-    help="A PettingZoo id or module:callable. [default: the economy]",
-)
-@click.option("--game-arg", "game_args", type=SETTING, multiple=True, help="An argument for it. Repeats.")
-@click.option(
-    "--episodes", type=WHOLE, default=1000, show_default=True, help="Updates, each on a batch of games."
+    help="The game: a PettingZoo id, or the module:name of a function that makes it. [default: the economy]",
 )
 @click.option(
-    "--checkpoint-model", type=WHOLE, default=100, show_default=True, help="Updates between checkpoints."
+    "--game-arg",
+    "game_args",
+    type=SETTING,
+    multiple=True,
+    help="An argument for the game's constructor. Can be repeated.",
+)
+@click.option(
+    "--episodes",
+    type=WHOLE,
+    default=1000,
+    show_default=True,
+    help="Training updates. Each learns from one batch of games.",
+)
+@click.option(
+    "--checkpoint-model",
+    type=WHOLE,
+    default=100,
+    show_default=True,
+    help="Save a checkpoint every so many updates.",
 )
 @config_key("agents")
 @config_key("world")
@@ -83,8 +110,8 @@ def tournament(policies: tuple[str, ...], game_args: tuple[tuple[str, Any], ...]
 def selfplay(episodes: int, checkpoint_model: int, seed: int, **flags: Any) -> int:
     """Train every agent type of a game together.
 
-    The run folder becomes a rollout folder for `farm best-response`. A config file may also have the section
-    train, and for the economy agents, world, choices and stages.
+    The checkpoints are saved in the run folder, which `farm best-response` can then test. A config file may
+    also have a `train` section, and for the economy `agents`, `world`, `choices` and `stages`.
 
     \b
     Examples:
@@ -139,14 +166,14 @@ def _is_tag(word: str) -> bool:
     type=TEXT,
     metavar="TYPE",
     multiple=True,
-    help="The type that learns. Repeats. [default: all, in turn]",
+    help="The agent type that learns. Can be repeated. [default: all, in turn]",
 )
 @click.option(
     "--ep-strs",
     type=TEXT,
     metavar="TAG...",
     multiple=True,
-    help="The checkpoints to test. [default: 0 latest]",
+    help="The checkpoints to test, by the tags in their file names. [default: 0 latest]",
 )
 @click.option(
     "--deviator",
@@ -156,16 +183,24 @@ def _is_tag(word: str) -> bool:
     help="Which agents of the type learn: all, the first, or this one. [default: all]",
 )
 @click.option(
-    "--repeat-runs", type=WHOLE, default=1, show_default=True, help="Learners for each type and checkpoint."
+    "--repeat-runs",
+    type=WHOLE,
+    default=1,
+    show_default=True,
+    help="Independent training runs for each agent type and checkpoint.",
 )
 @click.option(
-    "--checkpoint-model", type=WHOLE, default=100, show_default=True, help="Updates between checkpoints."
+    "--checkpoint-model",
+    type=WHOLE,
+    default=100,
+    show_default=True,
+    help="Save a checkpoint every so many updates.",
 )
-@click.option("--experiment-dir", is_flag=True, help="Every subfolder of DIR is a rollout.")
+@click.option("--experiment-dir", is_flag=True, help="Test every subfolder of DIR as a rollout folder.")
 @click.option(
     "--eval-games",
     type=WHOLE,
-    help="Held-out games for each learner. [default: 10,000 steps' worth, at least 200]",
+    help="Held-out games on which each best response is scored. [default: 10,000 steps' worth, at least 200]",
 )
 @click.option("--lr", type=REAL, help="The learning rate. [default: from hparams.yaml]")
 @click.option("--batch-size", type=WHOLE, help="Games in each update. [default: from hparams.yaml]")
@@ -175,8 +210,9 @@ def _is_tag(word: str) -> bool:
 def best_response(**flags: Any) -> int:
     """Find how much an agent type gains by deviating.
 
-    DIR is a rollout folder. One type at a time trains on from its checkpoint for EPISODES updates, while the
-    others stay frozen. Its gain on held-out games is a lower bound on exploitability.
+    DIR is a rollout folder, with hparams.yaml and saved_models/, such as `farm selfplay` writes. One agent
+    type at a time trains on from its checkpoint for EPISODES updates, while the others stay frozen. Its gain
+    on held-out games is a lower bound on exploitability.
 
     \b
     Examples:

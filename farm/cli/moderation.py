@@ -15,16 +15,25 @@ _NAMES = Value("en,ru,...", lambda value, what: value)
 
 @click.command("moderate")
 @click.argument("policy", type=_POLICY, default="data/models/best/best_model.zip")
-@click.option("--data", type=FOLDER, default="data/processed", show_default=True, help="The data folder.")
+@click.option(
+    "--data", type=FOLDER, default="data/processed", show_default=True, help="The folder of recorded threads."
+)
 @click.option("--episodes", type=WHOLE, help="Replay this many threads, drawn at random. [default: all]")
-@click.option("--seed", type=WHOLE, default=42, show_default=True, help="The seed of that draw.")
+@click.option(
+    "--seed", type=WHOLE, default=42, show_default=True, help="The seed with which the threads are drawn."
+)
 @click.option(
     "--languages",
     type=_NAMES,
     metavar="en,ru,...",
-    help="The order that the policy was trained with. [default: en,ru,uk,de,es,ar,hi,zh,it,fr,he,ja,hin]",
+    help="The languages, in the order that the policy was trained with. [default: "
+    "en,ru,uk,de,es,ar,hi,zh,it,fr,he,ja,hin]",
 )
-@click.option("--normalize", type=FILE_OR_NONE, help="The VecNormalize statistics, or none to do without.")
+@click.option(
+    "--normalize",
+    type=FILE_OR_NONE,
+    help="The file of VecNormalize statistics, or none to use raw observations.",
+)
 @code_flags
 @run_flags
 def moderate(policy: str, data: Path, **flags: Any) -> int:
@@ -51,8 +60,16 @@ def moderate(policy: str, data: Path, **flags: Any) -> int:
 
 @click.command("synthetic-chat")
 @click.argument("folder", metavar="[DIR]", type=FOLDER, default="data/synthetic")
-@click.option("--messages", type=WHOLE, default=8000, show_default=True, help="About 13 to a thread.")
-@click.option("--width", type=WHOLE, default=384, show_default=True, help="Of an embedding.")
+@click.option(
+    "--messages",
+    type=WHOLE,
+    default=8000,
+    show_default=True,
+    help="How many messages to write. A thread has about 13.",
+)
+@click.option(
+    "--width", type=WHOLE, default=384, show_default=True, help="The length of each message's embedding."
+)
 @seed_flag
 def synthetic_chat(folder: Path, messages: int, width: int, seed: int) -> None:
     """Write synthetic threads to try `farm moderate` on.

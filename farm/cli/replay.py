@@ -12,14 +12,15 @@ from farm.cli.values import FILE, FOLDER, TEXT, WHOLE
 @click.argument("episode", type=WHOLE)
 @click.option("--policy", type=TEXT, metavar="NAME", help="Which policy, if the run has several.")
 @click.option("--cell", type=WHOLE, help="Which cell of a sweep. 0 is the unchanged environment.")
-@click.option("--video", type=FILE, help="Also film it, as .mp4 or .gif.")
+@click.option("--video", type=FILE, help="Also save a video of it, as .mp4 or .gif.")
 @json_flag
 def command(
     folder: Path, episode: int, policy: str | None, cell: int | None, video: Path | None, as_json: bool
 ) -> int:
-    """Run one episode again, and say whether it matches its row.
+    """Run one episode again, and compare it with the stored result.
 
-    It runs in this process, where a debugger can reach it. The exit status is 1 if it differs.
+    DIR is a run folder, and EPISODE an episode's number, from 0. The episode runs in this process, where a
+    debugger can reach it. The exit status is 1 if the result differs.
 
     \b
     Example:

@@ -56,7 +56,7 @@ def open_session(
     except (KeyboardInterrupt, RunStopped) as error:
         if session.folder and session.folder.exists():
             command = shlex.join(["farm", "resume", str(session.folder), *farm.as_arguments()])
-            error.add_note(f"What was finished is saved. To go on:\n  {command}")
+            error.add_note(f"What was finished is saved. To continue:\n  {command}")
         raise
 
 

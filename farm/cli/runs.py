@@ -17,7 +17,11 @@ _TOTALS = ("episodes", "generations", "rolls")
 
 @click.command("resume")
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@click.option("--episodes", type=WHOLE, help="A new --episodes, as the run's own command means it.")
+@click.option(
+    "--episodes",
+    type=WHOLE,
+    help="A new total of episodes, with the meaning that --episodes has in the run's own command.",
+)
 @click.option("--generations", type=WHOLE, help="A new total of generations.")
 @click.option("--rolls", type=WHOLE, help="A new total of rolls.")
 @click.option("--add", type=WHOLE, help="Add this many to the total.")
@@ -28,7 +32,8 @@ _TOTALS = ("episodes", "generations", "rolls")
 def resume(folder: Path, add: int | None, as_json: bool, **flags: Any) -> int:
     """Finish a run, or add to it.
 
-    The rows are those of one unbroken run. Workers and hosts are the ones given here.
+    DIR is a run folder. The results are the same as if the run had never stopped. Workers and hosts are not
+    remembered, so give them again.
 
     \b
     Examples:
@@ -71,7 +76,9 @@ def status(folder: Path, as_json: bool) -> int:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.option("--to", type=FILE, help="Write to this file instead of standard output.")
 def export(folder: Path, to: Path | None) -> None:
-    """Write a run's rows as CSV.
+    """Write a run's results as CSV.
+
+    For an evaluation there is one row for each episode.
 
     \b
     Example:
@@ -101,15 +108,17 @@ def export(folder: Path, to: Path | None) -> None:
     type=click.Choice(["svg", "png", "pdf"], case_sensitive=False),
     metavar="svg|png|pdf",
     multiple=True,
-    help="Also save each figure, in figures/. PDF is set for print. Repeats.",
+    help="Also save each figure, in figures/. PDF figures are styled for print. Can be repeated.",
 )
-@click.option("--figure-width", type=REAL, metavar="INCHES", help="Of saved figures. [default: 3.25 for PDF]")
+@click.option(
+    "--figure-width", type=REAL, metavar="INCHES", help="The width of saved figures. [default: 3.25 for PDF]"
+)
 @click.option(
     "--tables",
     type=click.Choice(["csv", "md", "tex"], case_sensitive=False),
     metavar="csv|md|tex",
     multiple=True,
-    help="Also save each table, in tables/, as CSV, Markdown or LaTeX. Repeats.",
+    help="Also save each table, in tables/, as CSV, Markdown or LaTeX. Can be repeated.",
 )
 @click.option("--to", "target", type=FOLDER, help="Write in this folder. [default: the run folder]")
 @config_option

@@ -28,7 +28,8 @@ def sweep(policies: tuple[str, ...], **flags: Any) -> int:
     """Score policies under many conditions, on the same seeds.
 
     A NAME is arg.KEY, attr.PATH, option.KEY, obs-noise, action-noise, obs-delay, action-delay, mujoco.push,
-    or a factor: mujoco.mass, mujoco.friction, mujoco.gain or mujoco.damping. --episodes is for each cell.
+    or a factor: mujoco.mass, mujoco.friction, mujoco.gain or mujoco.damping. Each combination of values is
+    a cell, and --episodes is the number for each cell.
 
     \b
     Examples:
@@ -50,19 +51,34 @@ def sweep(policies: tuple[str, ...], **flags: Any) -> int:
 @click.command("record")
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.option(
-    "--to", type=FILE, metavar="PATH", help="A .npz or .csv file, or a Minari dataset: STORE/NAME-v0."
+    "--to",
+    type=FILE,
+    metavar="PATH",
+    help="Where to save the steps: a .npz or .csv file, or a Minari dataset's folder, STORE/NAME-v0.",
 )
-@click.option("--worst", type=WHOLE, help="Each policy's worst episodes. [default: all episodes]")
-@click.option("--best", type=WHOLE, help="Each policy's best episodes.")
-@click.option("--episode", "episodes", type=WHOLE, metavar="I", multiple=True, help="This episode. Repeats.")
-@click.option("--policy", type=TEXT, metavar="NAME", help="Only this policy's episodes.")
-@click.option("--cell", type=WHOLE, help="Only this cell of a sweep. 0 is the unchanged environment.")
+@click.option(
+    "--worst",
+    type=WHOLE,
+    help="Record only this many of each policy's worst episodes. [default: all episodes]",
+)
+@click.option("--best", type=WHOLE, help="Record only this many of each policy's best episodes.")
+@click.option(
+    "--episode",
+    "episodes",
+    type=WHOLE,
+    metavar="I",
+    multiple=True,
+    help="Record the episode with this number. Can be repeated.",
+)
+@click.option("--policy", type=TEXT, metavar="NAME", help="Record only this policy's episodes.")
+@click.option("--cell", type=WHOLE, help="Record only this cell of a sweep. 0 is the unchanged environment.")
 @click.option("--videos", type=FOLDER, metavar="FOLDER", help="Also save an .mp4 of each episode there.")
 @run_flags
 def record(folder: Path, to: Path | None, videos: Path | None, **flags: Any) -> int:
     """Play a run's episodes again, and save every step.
 
-    Each is checked against its stored row. The exit status is 1 if one differs, and that one is not saved.
+    DIR is a run folder. Each episode is checked against its stored result. One that differs is not saved,
+    and the exit status is then 1.
 
     \b
     Examples:

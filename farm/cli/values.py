@@ -15,7 +15,10 @@ from farm.policies.demo import is_demo
 
 
 def label(param: click.Parameter | None) -> str:
-    return param.opts[0] if isinstance(param, click.Option) else param.human_readable_name if param else "It"
+    """What a message calls a flag or an argument."""
+    if isinstance(param, click.Option):
+        return param.opts[0]
+    return param.human_readable_name if param else "It"
 
 
 class Value(click.ParamType):
@@ -133,7 +136,7 @@ _TYPES = {
     "text": TEXT,
     "path": FILE,
     "settings": SETTING,
-    "wrapper": TEXT_OR_MAPPING,
+    "text or mapping": TEXT_OR_MAPPING,
     "statistics": FILE_OR_NONE,
     "label": Labels("NAME=PATH", lambda value, _: value),
 }

@@ -5,26 +5,25 @@ from pathlib import Path
 import click
 
 from farm.cli.config import config_option
+from farm.cli.farm_flags import machine_flags
 from farm.cli.values import FILE, TEXT, WHOLE
 
 
 @click.command("worker")
 @click.argument("head", metavar="HOST[:PORT]", type=TEXT)
-@click.option("--workers", type=WHOLE, help="Worker processes. [default: one a core]")
+@click.option("--workers", type=WHOLE, help="Worker processes on this machine. [default: one for each core]")
+@machine_flags
 @click.option(
-    "--device", type=TEXT, default="cpu", metavar="cpu|cuda|cuda:0,2", help="Where torch runs. [default: cpu]"
-)
-@click.option("--workers-per-gpu", type=WHOLE, default=1, help="Workers that share each GPU. [default: 1]")
-@click.option(
-    "--key-file", type=FILE, help="A copy of the collector's key. [default: the one in your config folder]"
+    "--key-file",
+    type=FILE,
+    help="A copy of the key that the run uses. [default: the one in your config folder]",
 )
 @click.option(
     "--tunnel",
     type=TEXT,
     metavar="[USER@]GATEWAY",
-    help="Go through this SSH server; HOST is as seen from it.",
+    help="Connect through this SSH server. Give HOST as that server sees it.",
 )
-@click.option("--ssh-config", type=FILE, help="The SSH config file to use.")
 @click.option("--once", is_flag=True, help="Leave when the run ends, instead of waiting for the next.")
 @config_option
 def command(
@@ -37,9 +36,10 @@ def command(
     ssh_config: Path | None,
     once: bool,
 ) -> None:
-    """Lend this machine to a collector.
+    """Let this machine work for another machine's runs.
 
-    The collector needs --listen. Either may start first. The collector can run any code here, as you.
+    HOST is the machine that runs a command such as `farm eval` with --listen. Either side may start first.
+    That machine can run any code here, under your account.
 
     \b
     Example:

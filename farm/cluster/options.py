@@ -1,6 +1,5 @@
 """Which machines and devices a farm uses, checked from flags, config files or Python."""
 
-import inspect
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -8,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from farm.cluster.settings import LAUNCHERS, ClusterSettings
 from farm.errors import BadInput, did_you_mean
 from farm.files import expand_home
 from farm.inputs.numbers import whole_number
+from farm.inputs.options import options_of
 
 DEFAULT_PORT = 5655
 MOST_WORKERS = 4096
 LOCAL = "local"
 """The name of the collector's own machine among its hosts."""
-LAUNCHERS = ("slurm", "srun", "ray")
 
 _HOST_KEYS = ("host", "workers", "device", "python")
 _MACHINE = r"\[[0-9A-Fa-f:.%\w]+\]|\w[\w.-]*"
@@ -92,39 +92,27 @@ class ClusterOptions:
     strict: bool = False
 
     @classmethod
-    def parse(
-        cls,
-        workers: object = None,
-        device: object = "cpu",
-        workers_per_gpu: object = 1,
-        hosts: Iterable[Any] | str = (),
-        ssh_config: str | os.PathLike[str] | None = None,
-        remote_python: str | None = None,
-        listen: object = None,
-        key_file: str | os.PathLike[str] | None = None,
-        launcher: str | None = None,
-        jobs: object = 1,
-        launcher_args: Iterable[str] | Mapping[str, Any] = (),
-        strict: bool = False,
-    ) -> "ClusterOptions":
-        local = Share.parse(workers, device, workers_per_gpu)
-        listed = [hosts] if isinstance(hosts, str | Mapping) else hosts
+    def parse(cls, **settings: Any) -> "ClusterOptions":
+        """The keywords are the fields of `ClusterSettings`."""
+        given = ClusterSettings(**settings)
+        local = Share.parse(given.workers, given.device, given.workers_per_gpu)
+        listed = [given.hosts] if isinstance(given.hosts, str | Mapping) else given.hosts
         options = cls(
             local=local,
-            hosts=tuple(_ssh_host(host, local, remote_python) for host in listed),
-            ssh_config=existing_file(ssh_config, "--ssh-config"),
-            listen=None if listen is None else Address.parse(listen, "--listen"),
-            key_file=existing_file(key_file, "--key-file", "Make one with: farm key FILE"),
-            launcher=_launcher(launcher),
-            jobs=_count(jobs, "--jobs", least=1),
-            launcher_args=_launcher_args(launcher_args),
-            strict=bool(strict),
+            hosts=tuple(_ssh_host(host, local, given.remote_python) for host in listed),
+            ssh_config=existing_file(given.ssh_config, "--ssh-config"),
+            listen=None if given.listen is None else Address.parse(given.listen, "--listen"),
+            key_file=existing_file(given.key_file, "--key-file", "Make one with: farm key FILE"),
+            launcher=_launcher(given.launcher),
+            jobs=_count(given.jobs, "--jobs", least=1),
+            launcher_args=_launcher_args(given.launcher_args),
+            strict=bool(given.strict),
         )
         if local.workers == 0 and options.local_only:
             raise BadInput("--workers 0 leaves nobody to do the work. Add --host, --listen or --launcher.")
-        if not launcher and (options.launcher_args or options.jobs != 1):
+        if not options.launcher and (options.launcher_args or options.jobs != 1):
             raise BadInput("--jobs and --launcher-arg need --launcher. For local processes, use --workers.")
-        if launcher == "srun" and options.jobs != 1:
+        if options.launcher == "srun" and options.jobs != 1:
             raise BadInput("--launcher srun uses each node of the allocation once, so it takes no --jobs.")
         return options
 
@@ -150,7 +138,7 @@ class ClusterOptions:
         return parts
 
 
-FARM_OPTIONS = tuple(inspect.signature(ClusterOptions.parse).parameters)
+FARM_OPTIONS = tuple(options_of(ClusterSettings))
 """The names of the farm's flags, config keys and Python keywords."""
 
 

@@ -137,7 +137,7 @@ def try_game(spec: GameSpec) -> GameInfo:
     except Exception as error:
         raise BadInput(
             f"{spec.name} failed under random legal actions: {describe_failure(error).splitlines()[-1]}. "
-            "Mend it until pettingzoo.test.api_test or parallel_api_test passes."
+            "Fix it until pettingzoo.test.api_test or parallel_api_test passes."
         ) from error
     finally:
         game.close()

@@ -11,7 +11,9 @@ from typing import Any, Literal
 from farm.errors import BadInput, did_you_mean
 from farm.inputs.numbers import real_number, whole_number
 
-Kind = Literal["whole", "real", "switch", "text", "path", "settings", "wrapper", "statistics", "label"]
+Kind = Literal[
+    "whole", "real", "switch", "text", "path", "settings", "text or mapping", "statistics", "label"
+]
 """`settings` is KEY=VALUE pairs, and `statistics` a VecNormalize file or none."""
 
 

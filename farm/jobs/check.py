@@ -82,7 +82,7 @@ class Check(PairedJob, frozen=True, kw_only=True):
         specs = fields["specs"]
         if len(specs) > len(arguments):
             raise BadInput(
-                f"A check takes one policy and one to hold it against, but these stand for {len(specs)}: "
+                f"A check takes one policy and one to compare it with, but these stand for {len(specs)}: "
                 f"{', '.join(spec.name for spec in specs[:6])}. Name one file, or a run of one policy."
             )
         if len(envs := places_by_environment(specs)) > 1:
@@ -208,7 +208,7 @@ def _check_bar(has_old: bool, tolerance: float | None, at_least: float | None) -
             "With 0, the new policy must be shown to be better."
         )
     if not has_old and tolerance is not None:
-        raise BadInput("--tolerance goes with --against. With --at-least, put it into the bar itself.")
+        raise BadInput("--tolerance goes with --against. With --at-least, include it in that value.")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise BadInput(f"--tolerance must be a number from 0 up, not {tolerance:g}.")
     if at_least is not None and not math.isfinite(at_least):
@@ -237,13 +237,13 @@ def _answer(result: CheckResult) -> str:
     job, decision = result.job, result.decision
     name, old = result.results[0].label, result.results[-1].label
     if not decision.over:
-        return f"Undecided: the check of {name} is not finished. `farm resume` goes on with it."
+        return f"Undecided: the check of {name} is not finished. `farm resume` continues it."
     if decision.ci is None:
         return (
-            f"Undecided: not every episode has a finite {job.score.key}, and leaving any out may flatter "
-            f"{name}. Mend the cause, or score failed episodes with {job.score.failure_flag}."
+            f"Undecided: not every episode has a finite {job.score.key}, and leaving any out may favour "
+            f"{name}. Fix the cause, or score failed episodes with {job.score.failure_flag}."
         )
-    figure = "Its mean is" if job.old is None else "The difference, new less old, is"
+    figure = "Its mean is" if job.old is None else "The difference, new minus old, is"
     found = f"{figure} {estimate(decision.mean, *decision.ci)} over {count(result.episodes, 'episode')}."
     if result.verdict == "undecided":
         return (
@@ -264,7 +264,7 @@ def _chart(result: CheckResult) -> Iterator[Block]:
     if decision.ci is None:
         return
     key = job.score.key
-    axis = job.score.mean_name if job.old is None else f"difference in {key}, new less old"
+    axis = job.score.mean_name if job.old is None else f"difference in {key}, new minus old"
     bar = job.at_least if job.old is None else -job.score.sign * (job.tolerance or 0.0)
     values = Values("", [decision.mean], [decision.ci[0]], [decision.ci[1]])
     note = "To pass, the whole interval must lie on the better side of the dashed line."
@@ -283,5 +283,5 @@ def _losses(result: CheckResult) -> Iterator[Block]:
     ]
     if rows:
         yield Table("Where it does worst", ["episode", "seed", new.label, old.label], rows)
-        yield Text("To run the first of these again (--video FILE also films it):")
+        yield Text("To run the first of these again (--video FILE also saves a video):")
         yield Code(replay_command(result.run, episodes[0], new.policy))

@@ -24,7 +24,7 @@ _SETTLING_SECONDS = 0.3
 """Longer than the collector takes to refresh its list of hosts."""
 _UNSETTLED = {
     "starting": "It did not join in time. Give it longer with --wait.",
-    "checking": "Its canary episodes did not finish in time. Give them longer with --wait.",
+    "checking": "Its test episodes did not finish in time. Give them longer with --wait.",
     "working": "Its episodes did not finish in time. Give them longer with --wait.",
 }
 
@@ -136,7 +136,9 @@ class Checkup:
         if self._canary is None:
             return
         if not self._canary.digests:
-            self._problems.append("On the GPU, the same episodes gave other rows when played a second time.")
+            self._problems.append(
+                "On the GPU, the same episodes gave other results when played a second time."
+            )
             return
         self._rows = []
         for start in range(0, self._canary.units, task.grain):

@@ -178,7 +178,7 @@ class Engine:
         elif isinstance(event, CanaryDiffers):
             self.caution(
                 f"{event.host} got other results than the first host on the same work: {event.difference}. "
-                "Its rows are used; --strict turns such a host away."
+                "Its results are used; --strict refuses such a host."
             )
 
     def _adopt(self, canary: Canary) -> None:
@@ -188,8 +188,8 @@ class Engine:
         if earlier and canary.host not in earlier and canary.kind not in earlier.values():
             name, kind = next(iter(earlier.items()))
             self.caution(
-                f"{canary.host} is unlike {name}, which made the earlier rows "
-                f"({', '.join(describe_differences(kind, canary.kind))}), so its rows may differ slightly."
+                f"{canary.host} is unlike {name}, which made the earlier results "
+                f"({', '.join(describe_differences(kind, canary.kind))}), so its results may differ slightly."
             )
 
     def _register(self, name: str, kind: dict[str, str]) -> None:
@@ -206,7 +206,7 @@ class Engine:
                 if kinds[name].get(key) != kind.get(key)
             ]
             self.caution(
-                f"{name} changed during the run ({', '.join(changes)}), so its rows may differ slightly."
+                f"{name} changed during the run ({', '.join(changes)}), so its results may differ slightly."
             )
 
     def caution(self, text: str) -> None:

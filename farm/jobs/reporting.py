@@ -40,7 +40,7 @@ def report_of(job: Job, run: RunFolder) -> Document:
     cause = activity.stopped_by.partition("\n")[0].rstrip(".")
     caution = Caution(
         f"This run {state}{f' ({cause})' if cause else ''}, so these are the results of {activity.done:,} of "
-        f"{count(activity.total, activity.noun or 'unit')}."
+        f"{count(activity.total, activity.noun or 'result')}."
     )
     return dataclasses.replace(document, sections=[Section("", [caution]), *document.sections])
 
@@ -59,7 +59,7 @@ def with_run_sections(document: Document, job: Job, run: RunFolder) -> Document:
 def _failures(run: RunFolder, activity: Activity) -> Section:
     failures = [Failure(reason, units) for _, reason, units, _ in run.results.failure_counts()]
     stop = [Code(activity.stopped_by)] if "\n" in activity.stopped_by else []
-    return failures_section(failures, activity.noun or "unit", stop)
+    return failures_section(failures, activity.noun or "result", stop)
 
 
 def _hosts(run: RunFolder, activity: Activity) -> Iterator[Block]:
@@ -75,7 +75,7 @@ def _hosts(run: RunFolder, activity: Activity) -> Iterator[Block]:
         notes = "; ".join([*differing, *host.get("troubles", [])])
         rows.append([name, kind.get("cpu"), host.get("workers"), share, notes])
     if stored:
-        columns = ["host", "processor", "workers", "share of the work", "other versions and troubles"]
+        columns = ["host", "processor", "workers", "share of the work", "other versions and problems"]
         width = len(columns) - (not any(row[-1] for row in rows))
         yield Table("Hosts", columns[:width], [row[:width] for row in rows])
 

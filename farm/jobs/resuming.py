@@ -40,7 +40,7 @@ def with_code(job: Job, imports: Sequence[str], ship: Sequence[Path]) -> Job:
     if shipped is None or not (imports or ship):
         return job
     if new := sorted(set(imports) - set(_imports(msgspec.to_builtins(job)))):
-        raise BadInput(f"The run began without --import {new[0]}, which could change its rows. Drop it.")
+        raise BadInput(f"The run began without --import {new[0]}, which could change its results. Drop it.")
     return msgspec.structs.replace(job, shipped=shipped_files(ship) | shipped)
 
 

@@ -14,9 +14,9 @@ _HOST_COLUMNS = {
     "name": "host",
     "state": "state",
     "workers": "workers",
-    "units": "units stored",
-    "units_per_second": "units a second",
-    "troubles": "troubles",
+    "units": "results stored",
+    "units_per_second": "results a second",
+    "troubles": "problems",
 }
 
 
@@ -27,7 +27,9 @@ class Status:
         self._path, self._kind = run.path, run.manifest.kind
         live = run.is_live()
         self._activity = activity = Activity.load(run.results)
-        self.state = "running" if live else "finished" if activity.finished else "stopped"
+        self.state = "finished" if activity.finished else "stopped"
+        if live:
+            self.state = "running"
         self._failures: Counter[str] = Counter()
         for _, reason, units, _ in run.results.failure_counts():
             self._failures[reason.rpartition("\n")[2]] += units
@@ -65,7 +67,7 @@ class Status:
         activity = self._activity
         answer = (
             f"The {self._kind} run in {self._path} is {self.state}: {activity.done:,} of "
-            f"{count(activity.total, activity.noun or 'unit')} in {duration(activity.seconds)}."
+            f"{count(activity.total, activity.noun or 'result')} in {duration(activity.seconds)}."
         )
         blocks: list[Block] = list(map(Caution, activity.cautions))
         if self._hosts:

@@ -21,7 +21,7 @@ _MOST_HOST_LINES = 12
 
 @dataclass
 class Progress:
-    noun: str = "unit"
+    noun: str = "result"
     done: int = 0
     total: int = 0
     failed: int = 0

@@ -35,41 +35,56 @@ class Settings:
     """None leaves a choice to the policy's training run, or to the default."""
 
     env: str | None = _environment(
-        None, "text", "A Gymnasium id or module:callable. [default: the Zoo folder's]", metavar="ID"
+        None,
+        "text",
+        "The environment: a Gymnasium id, or the module:name of a class or function that makes it. "
+        "[default: that of an RL Zoo folder]",
+        metavar="ID",
     )
     factory: "FileRef | None" = None
     """A pickled function that makes the environment, from a Python caller."""
     env_args: Mapping[str, Any] = _environment(
-        {}, "settings", "An argument of the environment. Repeats.", flag="--env-arg"
+        {}, "settings", "An argument for the environment's constructor. Can be repeated.", flag="--env-arg"
     )
     normalize: str | None = _environment(
-        None, "statistics", "The VecNormalize statistics, or none to do without."
+        None,
+        "statistics",
+        "The file of VecNormalize statistics, or none to use raw observations. [default: the one saved with "
+        "the model]",
     )
     wrappers: "Sequence[WrapperSpec]" = _environment(
         (),
-        "wrapper",
-        "Wrap the environment, innermost first. Repeats.",
+        "text or mapping",
+        "A wrapper for the environment. The first is the innermost. Can be repeated.",
         flag="--wrapper",
         metavar="MODULE:NAME",
         repeats=True,
     )
-    frame_stack: int | None = _environment(None, "whole", "Stack this many observations.", limits=(1, 1024))
+    frame_stack: int | None = _environment(
+        None, "whole", "Give the policy a stack of this many latest observations.", limits=(1, 1024)
+    )
     max_steps: int | None = _environment(
         None,
         "whole",
-        "Cut episodes at this length. [default: the environment's limit, else 100000]",
+        "Truncate episodes at this many steps. [default: the environment's limit, else 100000]",
         limits=(1, 2**31 - 1),
     )
     episode_timeout: float | None = _environment(
-        None, "real", "Fail an episode whose steps take longer.", metavar="SECONDS"
+        None, "real", "Count an episode as failed if its steps take longer than this.", metavar="SECONDS"
     )
     engine: str = _environment(
-        "auto", "text", "What simulates the environment. [default: auto]", words=ENGINES
+        "auto",
+        "text",
+        "What runs the environment. gymnasium never compiles it, and compiled stops if it cannot. [default: "
+        "auto]",
+        words=ENGINES,
     )
     seed_globals: bool = _environment(
         False, "switch", "Seed the global random, NumPy and torch generators for each episode."
     )
-    fresh_envs: bool = _environment(False, "switch", "Make the environment anew for each episode.")
+    fresh_envs: bool = _environment(
+        False, "switch", "Make a new instance of the environment for each episode."
+    )
     num_envs: int | None = _environment(
         None,
         "whole",
@@ -80,27 +95,37 @@ class Settings:
     verify: int | None = _environment(
         None,
         "whole",
-        "Episodes to play again as a check; 0 also skips the one before the run. [default: by their cost]",
+        "How many episodes to play again, to check that they give the same results. 0 also skips the "
+        "determinism check before the run. [default: chosen from their cost]",
         limits=(0, 100_000),
     )
 
     episodes: int | None = _episodes(
         None,
         "whole",
-        "For each policy; with --precision, the most. [default: 1000]",
+        "Episodes for each policy. With --precision, this is the limit. [default: 1000]",
         limits=(1, MOST_EPISODES),
     )
-    seed: int = option(0, "whole", "The run's seed. [default: 0]", limits=(0, SEED_COUNT - 1), group="seed")
+    seed: int = option(
+        0,
+        "whole",
+        "The seed from which all other seeds of the run follow. [default: 0]",
+        limits=(0, SEED_COUNT - 1),
+        group="seed",
+    )
     deterministic: bool | None = _episodes(
         None, "switch", "Take the likeliest action. [default, except for Atari and MiniGrid]"
     )
-    stochastic: bool | None = _episodes(None, "switch", "Sample actions.")
+    stochastic: bool | None = _episodes(None, "switch", "Sample each action from the policy's distribution.")
     """Only as given: it is folded into `deterministic`."""
     precision: float | None = _episodes(
-        None, "real", "Run until the 95% confidence interval is this narrow.", metavar="HALF_WIDTH"
+        None,
+        "real",
+        "Run until the 95% confidence interval is the mean plus or minus this much.",
+        metavar="HALF_WIDTH",
     )
     checkpoints: str | None = _episodes(
-        None, "text", "Which models of a folder to take.", words=("final", "best", "all")
+        None, "text", "Which of a training run's saved models to evaluate.", words=("final", "best", "all")
     )
     loader: str | None = _episodes(
         None, "text", "A function that makes a policy from a file's path.", metavar="MODULE:FUNCTION"
@@ -117,60 +142,73 @@ class Settings:
     metrics: Sequence[str] = _episodes(
         (),
         "text",
-        "Record this number from the final info, or with sum:KEY its sum over steps. Repeats.",
+        "Record this key of each episode's last info. Write sum:KEY for its sum over all steps. Can be "
+        "repeated.",
         flag="--metric",
         metavar="KEY",
         repeats=True,
     )
     by: Sequence[str] = _episodes(
-        (), "text", "Give scores for each value of this info key. Repeats.", metavar="KEY", repeats=True
+        (),
+        "text",
+        "Also report the score for each value of this info key. Can be repeated.",
+        metavar="KEY",
+        repeats=True,
     )
     failed_return: float | None = _episodes(
-        None, "real", "Score failed episodes so, instead of leaving them out."
+        None, "real", "Give failed episodes this return, instead of leaving them out."
     )
     score: str | None = _ranking(
         None,
         "text",
-        "Judge by length or by this --metric, such as is_success. [default: return]",
+        "What to score by: return, length, or a key as for --metric, such as is_success. [default: return]",
         metavar="KEY",
     )
-    minimize: bool = _ranking(False, "switch", "A lower score is better.")
+    minimize: bool = _ranking(False, "switch", "Treat a lower score as better.")
     labels: Sequence[Any] = _ranking(
         (),
         "label",
-        "Name the policy at PATH, or the method of all in that folder. Repeats.",
+        "A display name for the policy at PATH, or for the method of all policies in that folder. Can be "
+        "repeated.",
         flag="--label",
         repeats=True,
     )
-    failed_score: float | None = _episodes(None, "real", "With --score, what a failed episode scores.")
+    failed_score: float | None = _episodes(None, "real", "With --score, give failed episodes this score.")
     set: Mapping[str, Any] = _episodes(
-        {}, "settings", "A fixed condition, such as obs-noise=0.1. Repeats.", metavar="NAME=VALUE"
+        {},
+        "settings",
+        "Fix one of the conditions that `farm sweep` varies, such as obs-noise=0.1. Can be repeated.",
+        metavar="NAME=VALUE",
     )
     in_order: bool = _episodes(
-        False, "switch", "One instance plays all of a policy's episodes in turn, as a plain loop does."
+        False, "switch", "Play all of a policy's episodes in order on one instance, as a plain loop does."
     )
 
     seats: Mapping[str, Any] = option(
         {},
         "settings",
-        "In a game, another policy for this agent or type. Repeats.",
+        "In a game, let another policy play this agent or agent type. Can be repeated.",
         flag="--seat",
         metavar="AGENT=POLICY",
         group="episodes",
     )
     openings: int | None = _episodes(
-        None, "whole", "In a game, make this many first moves at random, by the seed.", limits=(0, 10**6)
+        None,
+        "whole",
+        "In a game, play this many opening moves at random, drawn from the episode's seed.",
+        limits=(0, 10**6),
     )
 
     imports: Sequence[str] = _code(
         (),
         "text",
-        "Import this first, everywhere, to register environments. Repeats.",
+        "Import this module in every process first, as is needed if it registers the environment. Can be "
+        "repeated.",
         flag="--import",
         metavar="MODULE",
     )
     ship: Sequence[str] = _code(
-        (), "path", "Also send this package or asset folder to remote hosts. Repeats.", metavar="PATH"
+        (), "path", "Also send this package or asset folder to remote hosts. Can be repeated.", metavar="PATH"
     )
 
     def __post_init__(self) -> None:

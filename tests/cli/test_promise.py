@@ -76,7 +76,7 @@ def is_running(process):
 
 def test_replay_tells_a_row_that_matches_from_one_that_does_not(tmp_path):
     farm("eval", *ACROBOT, "--stochastic", "--episodes", 20, "--out", "run", cwd=tmp_path)
-    assert "matches its row" in farm("replay", "run", 7, cwd=tmp_path).stdout
+    assert "matches its stored result" in farm("replay", "run", 7, cwd=tmp_path).stdout
     assert "0 to 19" in refusal("replay", "run", 20, cwd=tmp_path)
     manifest = json.loads((tmp_path / "run" / "run.json").read_text())
     manifest["job"]["specs"][0]["max_steps"] = 5

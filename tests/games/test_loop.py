@@ -162,7 +162,7 @@ def test_a_game_is_filmed(evaluate, tmp_path):
     result = evaluate("random", TIC_TAC_TOE, env_args={"screen_height": 120}, episodes=2)
     with RunFolder.open(result.run) as run:
         again = replay(run, None, 1, tmp_path / "game.gif")
-    assert again.clean and again.filmed == again.stored
+    assert again.clean and again.on_video == again.stored
     assert (tmp_path / "game.gif").stat().st_size > 1000
     assert "its score says nothing" in " ".join(result.warnings)
 

@@ -10,7 +10,7 @@ def test_the_report_works_offline_wide_narrow_and_on_paper(tmp_path):
         assert page.title() == f"Evaluation of {SCRIPT}"
         assert page.locator("script").count() == 0
         assert page.locator(".answer").inner_text() == document.answer
-        assert page.locator("header .caution").last.inner_text() == "One host differs."
+        assert page.locator("header .warning").last.inner_text() == "One host differs."
         assert page.locator("tbody td:first-child").all_inner_texts()[:4] == NAMES[:4]
         assert page.locator("pre").inner_text() == COMMAND
         assert page.locator("img").count() == 9
@@ -31,4 +31,4 @@ def test_a_long_table_is_cut_and_says_so():
 def test_many_cautions_fold_but_none_is_lost():
     page = render(Document("", "", [Section("", [Caution(f"doubt {n % 9}.") for n in range(12)])]))
     assert [page.count(f"doubt {n}.") for n in range(9)] == [1] * 9
-    assert page.index("doubt 2.") < page.index("6 more cautions") < page.index("doubt 3.")
+    assert page.index("doubt 2.") < page.index("6 more warnings") < page.index("doubt 3.")

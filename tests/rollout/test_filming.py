@@ -83,7 +83,7 @@ def test_of_an_agents_group_only_the_episode_asked_for_is_filmed(evaluate, tmp_p
 
 def test_drawing_that_changes_the_episode_is_reported(evaluate, tmp_path):
     replayed = film(evaluate("random", lamp("meddles"), episodes=1), 0, tmp_path / "a.gif")
-    assert replayed.clean and replayed.filmed.total > replayed.stored.total
+    assert replayed.clean and replayed.on_video.total > replayed.stored.total
     assert "another result" in repr(replayed.document())
 
 

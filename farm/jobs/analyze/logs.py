@@ -184,7 +184,7 @@ def _read_session(path: Path, name: str, reading: Reading) -> Session:
     warnings += table.cautions
     frames = table.columns["frame"]
     if len(wrong := table.lines[~(frames >= 0)]):
-        raise BadInput(f"{path}, line {wrong[0]}: the frame is empty or negative. Mend or remove that line.")
+        raise BadInput(f"{path}, line {wrong[0]}: the frame is empty or negative. Fix or remove that line.")
     order = np.argsort(frames, kind="stable")
     if len(back := table.lines[1:][np.diff(frames) < 0]):
         if len(np.unique(frames)) < len(frames):

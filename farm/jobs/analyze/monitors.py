@@ -103,7 +103,7 @@ def _read(path: Path, reading: Reading) -> _Monitor | None:
         raise MissingScore(f"{path} has no column {column}. Monitor's info_keywords adds one.") from error
     reading.warnings += table.cautions
     if len(wrong := table.lines[~(table.columns["l"] > 0)]):
-        raise BadInput(f"{path}, line {wrong[0]}: the episode has no length. Mend or remove that line.")
+        raise BadInput(f"{path}, line {wrong[0]}: the episode has no length. Fix or remove that line.")
     if not len(table.lines):
         return None
     start = _START.search(table.title)

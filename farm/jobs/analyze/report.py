@@ -40,20 +40,22 @@ ARCHIVE = "analysis.zip"
 _MOST_PLOTTED_TOGETHER = 8
 _MOST_TRIALS_IN_REPORT = 30
 _MEANINGS = [
+    ("session", "One training run."),
+    ("trial", "The sessions of one configuration, which differ only in their seeds."),
     ("final return MA", f"The mean of the last {WINDOW} returns."),
     (
         "strength",
-        "The mean over training of the return less the baseline. Max and final are its largest and last.",
+        "The mean over training of the return minus the baseline. Max and final are its largest and last.",
     ),
     (
         "sample efficiency",
         "The mean of 1 / frames, weighted by strength. It is higher if strength comes sooner.",
     ),
     ("training efficiency", "The same, with optimiser steps in place of frames."),
-    ("stability", "1 less the share of strength that is lost between checkpoints. It is 1 if none ever is."),
+    ("stability", "1 minus the share of strength that is lost between checkpoints. It is 1 if none ever is."),
     (
         "consistency",
-        "1 less twice the spread across sessions, as a share of strength. It is 1 if they all agree.",
+        "1 minus twice the spread across sessions, as a share of strength. It is 1 if they all agree.",
     ),
 ]
 _AVERAGE = f"moving average of {WINDOW} points"
@@ -82,7 +84,7 @@ def _document(result: AnalysisResult) -> Document:
 def _answer(result: AnalysisResult) -> str:
     trials = count(len(result.trials), "trial")
     if (envs := len(result.by_environment)) > 1:
-        return f"There are {trials} on {envs} environments. Each environment is ranked apart."
+        return f"There are {trials} on {envs} environments. Each environment is ranked separately."
     best = result.trials[0]
     rank = f"the strongest of {trials}" if len(result.trials) > 1 else "the only trial"
     strength = number(best.metrics.values["strength"])

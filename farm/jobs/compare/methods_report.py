@@ -52,8 +52,8 @@ def methods_answer(methods: Methods) -> str:
     else:
         verdict = f"With so few runs, no lead over {rivals} could be significant"
     return (
-        f"{best} has the {extreme} {statistic} of {field}: {figure}. {verdict}: to tell takes more training "
-        "seeds, not more episodes."
+        f"{best} has the {extreme} {statistic} of {field}: {figure}. {verdict}: a decision needs more "
+        "training seeds, not more episodes."
     )
 
 

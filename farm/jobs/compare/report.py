@@ -96,7 +96,7 @@ def _lead_chart(contest: Contest, leads: Sequence[Pair], alone: bool) -> Interva
         [values],
         f"lead in {contest.score.key}, on the same seeds",
         reference=0,
-        note="An interval that reaches the dashed line does not tell the two apart.",
+        note="Where an interval reaches the dashed line, the two are not significantly different.",
     )
 
 
@@ -127,13 +127,13 @@ def _standings(contest: Contest, alone: bool) -> Table:
     note = f"With {' and '.join(same)}. " if same else ""
     if contest.fresh:
         note += (
-            "The pick's mean is on fresh seeds, and each other's on those that it raced, so go by how far "
-            "behind the pick it was on those."
+            "The pick's mean is on fresh seeds. Each other mean is on the seeds that its policy played in "
+            "the race. To compare them, use the column 'behind by', which is on the same seeds."
         )
     elif contest.picked:
         note += "Each is the best checkpoint of its training run on other seeds."
     elif len(results) > 2:
-        note += "The best of several means flatters its policy a little. --race scores it afresh."
+        note += "The best of several means is a little optimistic. --race scores it on fresh seeds."
     return table_of(_named("Ranking", contest, alone), columns, note.strip())
 
 
@@ -146,7 +146,7 @@ def _candidates(contest: Contest, alone: bool) -> Table:
         **score_columns(results),
         "picked": [result.policy in picks for result in results],
     }
-    note = "On the episodes that chose, which flatter the picks."
+    note = "These scores chose the checkpoints, so those of the picks are optimistic."
     return table_of(_named("Checkpoints", contest, alone), columns, note)
 
 
@@ -199,9 +199,9 @@ def _figures(pair: Pair) -> list[Cell]:
 
 def _correction(contest: Contest) -> str:
     if contest.level <= 0.95:
-        return "The interval is 95%. "
-    looks = " at every look of the race" if contest.raced else ""
-    return f"Intervals are widened so that those of all pairs hold at once{looks}, with 95% confidence. "
+        return "The interval is a 95% CI. "
+    rounds = " in every round of the race" if contest.raced else ""
+    return f"Intervals are widened so that those of all pairs hold at once{rounds}, with 95% confidence. "
 
 
 def _gaps(contest: Contest, run: Path, alone: bool) -> Iterator[Block]:
@@ -212,7 +212,7 @@ def _gaps(contest: Contest, run: Path, alone: bool) -> Iterator[Block]:
         if gaps := contest.widest_gaps(pair, _WIDEST_GAPS):
             rows: list[list[Cell]] = [[str(gap.episode), str(gap.seed), gap.a, gap.b] for gap in gaps]
             yield Table(_named("Where they differ", contest, alone), ["episode", "seed", *labels], rows)
-            yield Text("To run the first of these again (--video FILE also films it):")
+            yield Text("To run the first of these again (--video FILE also saves a video):")
             yield Code("\n".join(replay_command(run, gaps[0].episode, name) for name in names))
 
 
@@ -242,8 +242,8 @@ def _answer(result: ComparisonResult) -> str:
         return _of_contest(result.contests[0])
     winners = sum(contest.winner is not None for contest in result.contests)
     return (
-        f"{len(result)} policies ran on {len(result.contests)} environments, each of which is ranked apart. "
-        f"There is a winner on {winners or 'none'} of them."
+        f"{len(result)} policies ran on {len(result.contests)} environments, each of which is ranked "
+        f"separately. There is a winner on {winners or 'none'} of them."
     )
 
 
@@ -257,12 +257,12 @@ def _of_contest(contest: Contest) -> str:
     if lacking := sum(result.lacking for result in contest.results):
         return (
             f"There is no winner among {field}: {count(lacking, 'episode')} gave no {contest.score.key}, and "
-            "leaving those out may flatter a policy."
+            "leaving those out may favour a policy."
         )
     if contest.unscored:
         return (
             f"There is no winner among {field}: {count(contest.unscored, 'episode')} failed, and leaving "
-            f"those out may flatter a policy. Give them a score with {contest.score.failure_flag}."
+            f"those out may favour a policy. Give them a score with {contest.score.failure_flag}."
         )
     episodes = count(leader.summary.count, "fresh episode" if contest.raced or contest.picked else "episode")
     if not contest.leads:
@@ -299,8 +299,8 @@ def _why_no_winner(contest: Contest) -> str:
         return f"{text}. {which} scored the same on every episode."
     if nearest.episodes_needed is None:
         return f"{text}."
-    which = "it from the first of those" if others else "them apart"
-    return f"{text}. About {nearest.episodes_needed:,} episodes would tell {which}."
+    gap = "the gap to the first of those" if others else "a gap of this size"
+    return f"{text}. About {nearest.episodes_needed:,} episodes would make {gap} significant."
 
 
 def _is_identical(pair: Pair) -> bool:

@@ -124,7 +124,7 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
             )
         last = origins[-1][1]
         if cell is not None and last is None:
-            raise BadInput("--cell is for a sweep, and this run is none. Drop it.")
+            raise BadInput("--cell is for a sweep, and this run is not one. Drop it.")
         if cell is not None and not 0 <= cell <= (last or 0):
             raise BadInput(
                 f"The sweep has no cell {cell}. Its cells go up to {last}, and 0 is the unchanged one."

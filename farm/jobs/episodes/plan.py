@@ -21,7 +21,7 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
         if len(specs) == 1
         else ("Policies", listed(s.name for s in specs)),
         ("Environment", listed(map(describe_env, specs))),
-        ("Path", _tallied(map(_describe_path, specs))),
+        ("Runs as", _tallied(map(_describe_execution, specs))),
         ("Actions", _tallied(map(_describe_actions, specs))),
         ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
@@ -40,7 +40,10 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
 def describe_policy(spec: RolloutSpec) -> str:
     policy, details = spec.policy, []
     if policy.group_slots:
-        details.append(f"{count(policy.group_slots, 'slot')}, a fresh agent for each {spec.group} episodes")
+        details.append(
+            f"{count(policy.group_slots, 'environment')} at once, a fresh agent for each {spec.group} "
+            "episodes"
+        )
     if policy.algorithm:
         details.append(policy.algorithm)
     if policy.training_steps:
@@ -58,17 +61,17 @@ def describe_env(spec: RolloutSpec) -> str:
         each.reference.replace(":", ".").rpartition(".")[2] for each in env.wrappers + env.vec_wrappers
     ]
     details += [f"{spec.frame_stack} frames stacked"] if spec.frame_stack > 1 else []
-    details += ["made afresh for each episode"] if env.fresh else []
+    details += ["a new instance for each episode"] if env.fresh else []
     details += ["global generators seeded"] if env.seed_globals else []
     if vector := spec.info.vector:
-        details.append(count(vector.slots, "slot"))
+        details.append(count(vector.slots, "environment"))
         if vector.grouped:
             details.append(f"not seeded one by one, so played in fixed groups of {vector.slots} episodes")
     details += ["episodes in order"] if spec.in_order else []
     return f"{env.id} ({', '.join(details)})" if details else env.id
 
 
-def _describe_path(spec: RolloutSpec) -> str:
+def _describe_execution(spec: RolloutSpec) -> str:
     why = spec.policy.why_not_kernel
     return f"{spec.path} (not on farm's kernel: {why})" if why else spec.path
 
@@ -85,7 +88,7 @@ def _describe_actions(spec: RolloutSpec) -> str:
 
 
 def _describe_limit(spec: RolloutSpec) -> str:
-    return f"cut at {count(spec.max_steps, 'step')}"
+    return f"truncated at {count(spec.max_steps, 'step')}"
 
 
 def _tallied(texts: Iterable[str]) -> str:
@@ -126,5 +129,5 @@ def merge_alike(warnings: Iterable[tuple[str, str]]) -> list[str]:
 
 def verified_fact(episodes: int, compiled: str = "") -> list[tuple[str, str]]:
     """For the end of a report: how the rows were computed and checked. Nothing if there is nothing to say."""
-    text = f"{count(episodes, 'episode')} gave the same row when played again, alone in another process"
+    text = f"{count(episodes, 'episode')} gave the same result when played again, alone in another process"
     return [("Compiled", compiled)] * bool(compiled) + [("Verified", text)] * bool(episodes)

@@ -53,7 +53,7 @@ class Replay:
     replayed: Row
     failure: str | None
     video: Path | None
-    filmed: Row | None
+    on_video: Row | None
     lacks_gpu: bool = False
 
     @property
@@ -68,34 +68,36 @@ class Replay:
             **self.replayed.to_json(),
             "stored": self.stored.to_json(),
             "matches": self.clean,
-            **({"filmed": self.filmed.to_json()} if self.filmed else {}),
+            **({"filmed": self.on_video.to_json()} if self.on_video else {}),
         }
 
     def document(self) -> Document:
         verdict = "matches" if self.clean else "does not match"
-        answer = f"Episode {self.episode} of {self.spec.name} (seed {self.seed}) {verdict} its row."
+        answer = f"Episode {self.episode} of {self.spec.name} (seed {self.seed}) {verdict} its stored result."
         rows: list[list[Cell]] = [
             [name, repr(row.total), row.length, row.status]
-            for name, row in (("stored", self.stored), ("replayed", self.replayed), ("filmed", self.filmed))
+            for name, row in (("stored", self.stored), ("replayed", self.replayed), ("video", self.on_video))
             if row
         ]
         blocks: list[Block] = [Table("", ["", "return", "length", "status"], rows)]
         blocks += [Code(self.failure)] if self.failure else []
         if not self.clean and self.lacks_gpu:
             blocks.append(
-                Caution("The row was computed on a GPU, and this machine has none. The bits differ.")
+                Caution(
+                    "The stored result was computed on a GPU, and this machine has none. The bits differ."
+                )
             )
         elif not self.clean:
             blocks.append(
                 Caution(
                     "The environment is not reproducible, or this machine's processor or libraries differ "
-                    f"from those that made the row. If it iterates over sets, set PYTHONHASHSEED={HASH_SEED}."
+                    f"from those that ran it. If it iterates over sets, set PYTHONHASHSEED={HASH_SEED}."
                 )
             )
-        elif self.filmed not in (None, self.stored):
+        elif self.on_video not in (None, self.stored):
             blocks.append(
                 Caution(
-                    "The filmed episode has the same seed but another result. Drawing changes the "
+                    "The episode in the video has the same seed but another result. Rendering changes the "
                     "environment, or Gymnasium, which stands in for a compiled one, rounds differently."
                 )
             )
@@ -122,7 +124,9 @@ def replay(
         run, index, range(episode, episode + 1)
     ):
         numbers = " and ".join(f"{part.start} to {part.stop - 1}" for part in wanted) or "none"
-        raise BadInput(f"The run has no row for episode {episode}. When finished it has episodes {numbers}.")
+        raise BadInput(
+            f"The run has no result for episode {episode}. When finished it has episodes {numbers}."
+        )
     rows = job.read(run, index, [range(episode, episode + 1)])
     spec = job.specs[index].located(run)
     require_unchanged(spec.inputs())
@@ -133,16 +137,16 @@ def replay(
         files = {key: Path(file.path) for key, file in spec.files(helper).items()}
     start = episode - episode % spec.group
     batch = Batch(start, start + spec.group)
-    filmed = None
+    on_video = None
     if video:
         from farm.rollout.video import record_video
 
-        filmed = Row.within(record_video(spec, job.seed, files, episode, video), episode)
+        on_video = Row.within(record_video(spec, job.seed, files, episode, video), episode)
     again = open_runner(spec, job.seed, files).run(batch)
     stored, replayed = Row.of(rows.returns, rows.lengths, rows.status, 0), Row.within(again, episode)
     failure = again.failures.get(episode)
     return Replay(
-        spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, filmed, needs_gpu and not gpu
+        spec, episode, int(rows.seeds(0)), stored, replayed, failure, video, on_video, needs_gpu and not gpu
     )
 
 

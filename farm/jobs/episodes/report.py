@@ -192,9 +192,7 @@ def _by_environment(results: Sequence[PolicyResult]) -> dict[str, list[PolicyRes
 def _means(results: Sequence[PolicyResult]) -> Iterator[Block]:
     groups = _by_environment([result for result in results if result.summary.count])
     if rivals := {env: group for env, group in groups.items() if len(group) > 1}:
-        yield Text(
-            "The best of several means flatters its policy. `farm compare` tests whether a lead is real."
-        )
+        yield Text("The best of several means is optimistic. `farm compare` tests whether a lead is real.")
     in_curves = {result.policy for series in checkpoint_series(results) for result in series.results}
     for env, group in rivals.items():
         if sum(result.policy not in in_curves for result in group) > 2 or not in_curves:
@@ -381,7 +379,7 @@ def _worst(results: Sequence[PolicyResult], run: Path, several: bool, named: boo
         commands.append(replay_command(run, found.numbers[worst[0]], result.policy if named else None))
     columns = ["episode", "seed", *([score.key] if score.is_metric else []), "return", "length", "status"]
     yield _by_policy("Worst episodes", columns, rows, several)
-    yield Text("To run the worst again (--video FILE also films it):")
+    yield Text("To run the worst again (--video FILE also saves a video):")
     yield Code("\n".join(commands))
 
 

@@ -26,7 +26,7 @@ from farm.stats.distributions import t_critical
 from farm.stats.summary import Summary, summarize
 from farm.store.results import Activity
 
-CHOSEN_ADVICE = "which flatters it. Give another --seed, or let `farm compare --pick best` choose."
+CHOSEN_ADVICE = "so its score is optimistic. Give another --seed, or use `farm compare --pick best`."
 
 
 class Scores:
@@ -190,8 +190,8 @@ class PolicyResult(Scores):
             )
         if failed := self.unscored - self.lacking:
             yield (
-                f"{count(failed, 'episode')} of {name} failed and are in no statistic, "
-                f"which may flatter it. {self.rows.score.failure_flag} gives them a score."
+                f"{count(failed, 'episode')} of {name} failed and are left out of the statistics, "
+                f"which may bias its score. {self.rows.score.failure_flag} gives them a score."
             )
         if self.rows.games:
             yield from self.rows.games.warnings(self.returns)
@@ -229,7 +229,7 @@ class PolicyResult(Scores):
             if cut:
                 yield (
                     f"{count(cut, 'episode')} of {self.policy} did not end within "
-                    f"{DEFAULT_MAX_STEPS:,} steps and were cut there. Set another limit with --max-steps."
+                    f"{DEFAULT_MAX_STEPS:,} steps and were truncated. Set another limit with --max-steps."
                 )
         for key, figures in self.metric_figures.items():
             is_score = self.rows.score.is_metric and key == self.rows.score.key

@@ -166,9 +166,9 @@ def _describe_search(
     if isinstance(problem, PolicyProblem):
         limit = numbers.count(problem.spec.max_steps, "step")
         facts = [
-            ("Environment", f"{describe_env(problem.spec)}, cut at {limit}"),
+            ("Environment", f"{describe_env(problem.spec)}, truncated at {limit}"),
             ("Network", f"{problem.architecture}, from {start_from or 'random weights'}"),
-            ("Path", problem.spec.path),
+            ("Runs as", problem.spec.path),
         ]
         if "action_cost" in search.objectives.names:
             facts.append(("Action cost", _describe_cost(problem)))

@@ -85,7 +85,9 @@ def _front(result: EvolutionResult) -> Iterator[Block]:
     objectives = result.search.objectives
     fronts = pareto.sort_fronts(objectives.costs(result.scores), objectives.epsilon)
     if result.held_out and (behind := np.count_nonzero(fronts)):
-        notes.append(f"Other episodes chose the front. On these, others dominate {behind:,} of its members.")
+        notes.append(
+            f"The front was chosen on other episodes. On these, others dominate {behind:,} of its members."
+        )
     yield _table("Front", result, [front[place] for place in shown], " ".join(notes))
     yield from _final_front(result)
     if isinstance(result.search.problem, PolicyProblem):
@@ -131,7 +133,7 @@ def _warnings(result: EvolutionResult) -> Iterator[str]:
     yield from result.warnings
     if result.front and result.search.noisy and not result.held_out:
         yield (
-            "These scores are from the episodes that selected the members, so they flatter them. "
+            "These scores are from the episodes that selected the members, so they are optimistic. "
             "`farm resume` finishes the run and scores the front on held-out seeds."
         )
     if unscored := [
@@ -159,7 +161,7 @@ def _progress(result: EvolutionResult) -> Iterator[Chart]:
     names = objectives.names
     numbers = [each.number for each in result.history]
     fronts = [each.front for each in result.history]
-    note = "On each generation's own episodes, which flatter the members." if result.search.noisy else ""
+    note = "Scores on each generation's own episodes are optimistic." if result.search.noisy else ""
     # Fronts move fast at first, so early ones are drawn more densely.
     drawn = np.unique(np.geomspace(1, len(fronts), _MOST_FRONTS).round().astype(int)) - 1
     scores = np.vstack([fronts[place] for place in drawn])

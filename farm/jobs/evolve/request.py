@@ -244,7 +244,7 @@ def _plan_policies(request: Request, settings: Settings, session: Session) -> di
     problem = scores.with_scores(session.helper, problem, names, _paths(files), _probes(search, files))
     if problem.spec.info.vector:
         raise BadInput(
-            "Evolution places members in slots of its own. Give a function that makes one environment."
+            "Evolution cannot use a vector environment. Give a function that makes one environment."
         )
     # Scores from infos may rule out the back end that was first choice without them.
     problem = replace(problem, spec=session.planner.place(problem.spec, settings))

@@ -213,7 +213,7 @@ class Recording(EpisodeJob, frozen=True, kw_only=True):
                     write_whole(Path(self.videos or "", self._video_name(each)), each.video)
         except OSError as error:
             raise BadInput(
-                f"Cannot write {error.filename or self.to}: {error.strerror or error}. Put that right, and "
+                f"Cannot write {error.filename or self.to}: {error.strerror or error}. Fix that, and "
                 f"`farm resume {run.path}` saves the episodes without playing them again."
             ) from error
 

@@ -16,7 +16,7 @@ def _describe(result: RecordingResult) -> Document:
     if result.is_saved:
         places = " and ".join(filter(None, [job.to, job.videos]))
         amount = f"{count(result.episodes, 'episode')} ({count(result.steps, 'step')})"
-        answer = f"Saved {amount} in {places}. Each matches its stored row."
+        answer = f"Saved {amount} in {places}. Each matches its stored result."
     facts = Facts([("Took", duration(result.seconds)), ("Run", str(result.run))])
     blocks = [*_loading(result), *_differences(result), facts, *map(Caution, result.warnings)]
     return Document("Recording", answer, [Section("", blocks)])

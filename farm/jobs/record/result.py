@@ -70,8 +70,8 @@ class RecordingResult(RunResult):
             )
         if self.differing:
             self.warnings.append(
-                f"{count(self.differing, 'episode')} came out otherwise than stored, and are left out. The "
-                "environment is not reproducible, or this machine's processor or libraries differ."
+                f"{count(self.differing, 'episode')} gave other results than those stored, and are left out. "
+                "The environment is not reproducible, or this machine's processor or libraries differ."
             )
         if job.passed_over:
             self.warnings.append(
@@ -79,7 +79,7 @@ class RecordingResult(RunResult):
             )
         if redrawn:
             self.warnings.append(
-                f"{count(redrawn, 'video')} show the same seed with another return. Drawing changes the "
+                f"{count(redrawn, 'video')} show the same seed with another return. Rendering changes the "
                 "environment, or Gymnasium, which stands in for farm's own version, rounds differently."
             )
 

@@ -213,10 +213,10 @@ def _curves(result: SweepResult, name: str) -> Iterator[Lines]:
     note = _BANDS
     reference = job.breaking_point
     if reference is not None:
-        note += " The rule is the level that was sought."
+        note += " The dashed line is the level that was sought."
     elif len(result.policies) == 1:
         reference = result.unchanged[0].mean
-        note += " The rule is the unchanged environment."
+        note += " The dashed line is the unchanged environment."
     means, changes = (
         [_line(policy, _cells_of(result, policy), name, paired) for policy in result.policies]
         for paired in (False, True)
@@ -315,7 +315,7 @@ def _drawn(result: SweepResult) -> Iterator[Block]:
             ends = effect.scores[0].mean, effect.scores[-1].mean
             rows.append([cell.policy, str(cell.cell), effect.name, Share(effect.share), share, *ends])
     columns = ["policy", "cell", "condition", "explains", "95% CI", "mean when lowest", "when highest"]
-    note = "What each condition alone explains of how the change from the unchanged environment varies."
+    note = "The share of the variance in the change of score that each condition explains alone."
     yield Table("Effects of drawn values", columns, rows, note, most_shown=_MOST_ON_TERMINAL)
     yield from itertools.islice(_drawn_curves(result, list(by_cell.values())), 2 * _MOST_CHARTS)
 
@@ -377,7 +377,7 @@ def _lead_map(result: SweepResult) -> Iterator[Heatmap]:
     leads[[cell not in decided for cell in range(1, len(leads) + 1)]] = np.nan
     if decided:
         note = "Blank where they are not significantly different."
-        yield _heat_map(f"{first} less {second}", axes, leads, "difference in the mean", 0.0, note)
+        yield _heat_map(f"{first} minus {second}", axes, leads, "difference in the mean", 0.0, note)
 
 
 def _worst(result: SweepResult) -> Iterator[Block]:

@@ -284,13 +284,13 @@ class SweepResult(RunResult):
         failed_score = job.failed_return if job.score.is_return else job.score.failed
         if failed_score is None and (failing := [cell for cell in every if cell.failed]):
             yield (
-                f"{count(sum(cell.failed for cell in failing), 'episode')} failed and are in no statistic, "
-                f"which may flatter their cells: {listed(cell.title for cell in failing)}. "
+                f"{count(sum(cell.failed for cell in failing), 'episode')} failed and are left out of the "
+                f"statistics, which may bias these cells: {listed(cell.title for cell in failing)}. "
                 f"{job.score.failure_flag} gives them a score."
             )
         if self._lacking:
             yield (
-                f"{count(self._lacking.total(), 'episode')} gave no {job.score.key} and are in no statistic, "
+                f"{count(self._lacking.total(), 'episode')} gave no {job.score.key} and are left out, "
                 f"in these cells: {listed(self._lacking)}."
             )
         if job.precision and not missing:
@@ -306,7 +306,7 @@ class SweepResult(RunResult):
         if self._caveats and not self.breaking_points:
             where, caveat = next(iter(self._caveats.items()))
             others = len(self._caveats) - 1
-            more = f" The intervals of {count(others, 'other cell')} have a like caveat." if others else ""
+            more = f" The intervals of {count(others, 'other cell')} have a similar caveat." if others else ""
             yield f"{where}: {caveat}{more}"
 
     def _warnings_of_no_effect(self) -> Iterator[str]:
@@ -319,7 +319,7 @@ class SweepResult(RunResult):
                 unproven.append(name)
             elif has_effect is False and name not in job.checked.overwritten:
                 yield (
-                    f"{name} changed no row, so its flat curve does not show that a policy is robust. "
+                    f"{name} changed no episode, so its flat curve does not show that a policy is robust. "
                     f"Either {env} does not use it, or these values are too mild to move any score."
                 )
         yield from job.checked.warnings(env, unproven) if unproven else ()

@@ -22,12 +22,18 @@ class SweepSettings:
     vary: Mapping[str, Any] = _sweep(
         {},
         "settings",
-        "A condition and its values: 0.5,1,2 or 0:2:9 or uniform(0,2). Repeats, for every combination.",
+        "A condition and its values: a list (0.5,1,2), a range with a count (0:2:9), or a draw for each "
+        "episode (uniform(0,2)). If repeated, every combination is played.",
         metavar="NAME=VALUES",
     )
-    scenarios: Any = _sweep(None, "path", "CSV or YAML, with a set of conditions in each row.")
+    scenarios: Any = _sweep(
+        None, "path", "In place of --vary, a CSV or YAML file with one set of conditions in each row."
+    )
     breaking_point: float | None = _sweep(
-        None, "real", "Search the one range of --vary for where the mean score crosses this.", metavar="SCORE"
+        None,
+        "real",
+        "Search the one range of --vary for the value at which the mean score crosses this.",
+        metavar="SCORE",
     )
 
     def cells(self) -> "Cells":

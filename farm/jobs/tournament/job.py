@@ -124,7 +124,7 @@ class Tournament(EpisodeJob, frozen=True, kw_only=True):
             ("Policies", facts["Policies"]),
             ("Game", facts["Environment"]),
             ("Sides", " against ".join(map(listed, self.sides))),
-            ("Path", facts["Path"]),
+            ("Runs as", facts["Runs as"]),
             ("Actions", facts["Actions"]),
             ("Games", f"{games}, seed {self.seed}"),
         ]

@@ -212,7 +212,7 @@ def _replays(result: TournamentResult) -> Iterator[Block]:
                 lines.append(f"{shlex.join(command)}  # {title}")
                 break
     if lines:
-        yield Text("To play a game again, or with --video FILE.mp4 to film it:")
+        yield Text("To play a game again (--video FILE also saves a video):")
         yield Code("\n".join(lines))
 
 

@@ -19,7 +19,7 @@ class TournamentSettings:
     side: Sequence[str] = option(
         (),
         "text",
-        "An agent or type of the first side. The other agents are the second. Repeats.",
+        "An agent or type of the first side. The other agents are the second. Can be repeated.",
         metavar="AGENT",
         repeats=True,
         group="tournament",

@@ -56,7 +56,7 @@ def test_a_stop_after_any_batch_resumes_to_the_same_run(evolve, plan, session, t
         session.start(job, tmp_path / "run")
     while not (result := api.load(tmp_path / "run")).finished:
         cautions = [getattr(block, "text", "") for block in result.document().blocks()]
-        assert any("flatter" in text for text in cautions) == bool(result.front)
+        assert any("optimistic" in text for text in cautions) == bool(result.front)
         with RunFolder.open(tmp_path / "run", write=True) as run, pytest.raises(KeyboardInterrupt):
             session.resume(job, run)
         stops += 1

@@ -71,7 +71,7 @@ def test_an_argument_may_lengthen_the_time_limit(sweep):
 def test_conditions_that_do_nothing_are_named(sweep):
     vary = {"attr.unused": [2, 3], "attr.fuel": [0.1, 0.2], "attr.wind": [0, 1], "option.x": "uniform(0,1)"}
     warned = " ".join(sweep("random", DRIFT, vary=vary, episodes=3).warnings)
-    assert "attr.unused changed no row" in warned
+    assert "attr.unused changed no episode" in warned
     assert "attr.fuel is overwritten" in warned
     assert "option.x changed nothing" in warned
     assert "attr.wind" not in warned

@@ -33,7 +33,7 @@ def said(result):
 def test_a_sound_run_says_how_many_rows_were_verified(evaluate):
     result = evaluate("random", "tests.sample_envs:Walk", episodes=200, metrics=["sum:cost"], by="colour")
     assert result.to_json()["verified"] == result.verified >= 3
-    assert f"{result.verified} episodes gave the same row" in repr(result.document())
+    assert f"{result.verified} episodes gave the same result" in repr(result.document())
     assert evaluate("random", "tests.sample_envs:Walk", episodes=200, verify=50).verified == 50
     assert evaluate("random", "CartPole-v1", episodes=20).verified == 0
     assert evaluate("random", "CartPole-v1", episodes=20, verify=5).verified == 5
