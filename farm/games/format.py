@@ -12,7 +12,7 @@ from farm.cache import source_digest
 from farm.envs.spec import MASK
 from farm.errors import BadInput
 from farm.helper import Helper
-from farm.policies.artifact import FoundPolicy, ModelFile, PolicyArtifact
+from farm.policies.artifact import KERNEL, FoundPolicy, ModelFile, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE
 from farm.policies.formats import Format
 from farm.work import FileRef
@@ -45,7 +45,7 @@ class RolloutFormat(Format):
 
     def read(self, found: FoundPolicy, helper: Helper, imports: Sequence[str]) -> PolicyArtifact:
         assert found.path
-        return PolicyArtifact(runtime="lowered", training_steps=_updates(found.path))
+        return PolicyArtifact(runtime=KERNEL, training_steps=_updates(found.path))
 
     def adapt(self, spec: "RolloutSpec", settings: "Settings", helper: Helper) -> "RolloutSpec":
         """Its file does not say what its inputs and outputs stand for. It samples, as it did in training."""
@@ -69,7 +69,7 @@ class RolloutFormat(Format):
         key = ["rollout", policy.source.sha256, repr(spaces), source_digest()]
         network = POLICY_CACHE.get(key, bytes)
         if network is None:
-            network = helper.call("farm.games.policy:lower_file", policy.source, *spaces)
+            network = helper.call("farm.games.policy:read_network", policy.source, *spaces)
             POLICY_CACHE.put(key, network)
         return {"network": POLICY_CACHE.keep(network, ".network")}
 

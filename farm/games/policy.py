@@ -223,7 +223,7 @@ class MlpPolicy(Policy):
         return named
 
 
-def lower_file(file: FileRef, observations: Space, actions: Space) -> bytes:
+def read_network(file: FileRef, observations: Space, actions: Space) -> bytes:
     """In the helper: a `.pt` file as an encoded `Network` for one agent's spaces."""
     bounds = [bound.ravel() if actions.kind == "Box" else np.zeros(0) for bound in actions.bounds()]
     sizes = (2,) * math.prod(actions.shape) if actions.kind == "MultiBinary" else actions.sizes

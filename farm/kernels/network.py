@@ -1,4 +1,4 @@
-"""A lowered policy as plain arrays. Importing this needs neither torch nor Numba."""
+"""A policy network as plain arrays. Importing this needs neither torch nor Numba."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

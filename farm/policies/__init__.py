@@ -1,1 +1,1 @@
-"""Finding, loading, lowering and running policies."""
+"""Policies: their formats, and the runtimes that compute their actions."""

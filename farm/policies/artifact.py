@@ -15,6 +15,9 @@ from farm.work import FileRef
 
 _CHECKPOINT = re.compile(r"(?P<prefix>.*)_(?P<steps>\d+)_steps")
 
+KERNEL = "lowered"
+"""The runtime of farm's own kernel, by the name that stored runs and `--json` give it."""
+
 KernelChoice = Literal["auto", "all", "dense", "small", "none"]
 """Which networks run on farm's kernel: all that can, plain dense ones, small dense ones, or none."""
 
@@ -156,6 +159,11 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     code: dict[str, FileRef] = {}
     """The user's own modules that it imports."""
 
+    @property
+    def kernel_on_resume(self) -> KernelChoice:
+        """A run that began on another runtime stays there, though the kernel may support the policy now."""
+        return self.kernel if self.runtime == KERNEL else "none"
+
     def inputs(self) -> list[FileRef]:
         """The files, other than code, whose change would change its actions."""
         return [file for file in (self.source, self.statistics, *self.attachments.values()) if file]
@@ -163,7 +171,7 @@ class PolicyArtifact(msgspec.Struct, frozen=True, kw_only=True):
     def require_runtime(self, now: str) -> None:
         """Refuses to go on with a run on another runtime, whose last bits would differ."""
         if now != self.runtime:
-            titles = ["farm's kernel" if name == "lowered" else name for name in (self.runtime, now)]
+            titles = ["farm's kernel" if name == KERNEL else name for name in (self.runtime, now)]
             raise BadInput(
                 f"{self.name} ran on {titles[0]} when the run began and would run on {titles[1]} now, "
                 "so its code or a library has changed. Go back to that version, or start a new run."

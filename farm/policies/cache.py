@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 
 from farm.cache import Cache, source_digest
-from farm.policies.artifact import KernelChoice, PolicyArtifact
+from farm.policies.artifact import KERNEL, KernelChoice, PolicyArtifact
 from farm.work import FileRef
 
 POLICY_CACHE = Cache("policies")
@@ -31,7 +31,7 @@ def cache_key(source: FileRef, kernel: KernelChoice) -> list[str]:
 def runtime_files(loaded: Loaded) -> dict[str, FileRef]:
     """Its file, under the key by which the policy's runtime asks."""
     policy, file = loaded
-    return {"network" if policy.runtime == "lowered" else "model": file}
+    return {"network" if policy.runtime == KERNEL else "model": file}
 
 
 @functools.cache

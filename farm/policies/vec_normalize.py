@@ -185,10 +185,10 @@ def _as_asked(model: ModelFile, normalize: str, needed: bool, own: Path, several
     if path is None:
         waived = "It was trained behind VecNormalize, and runs without the statistics as asked."
         return StatisticsChoice(warnings=(waived,) if needed else ())
-    doubt = f"It shows no sign of training behind VecNormalize, but {path.name} is applied as asked."
+    warning = f"It shows no sign of training behind VecNormalize, but {path.name} is applied as asked."
     unexpected = not needed and not model.hides_normalization and model.steps > 0
     borrowed = (several or not model.is_final) and path.name != own.name
-    return StatisticsChoice(path, borrowed, (doubt,) if unexpected else (), is_given=path.name != own.name)
+    return StatisticsChoice(path, borrowed, (warning,) if unexpected else (), is_given=path.name != own.name)
 
 
 def _unused(model: ModelFile, folders: list[Path]) -> tuple[str, ...]:

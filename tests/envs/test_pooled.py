@@ -49,7 +49,7 @@ def test_rows_are_envpools_own_and_say_so(evaluate):
 
 
 @needs_envpool
-def test_rows_do_not_depend_on_workers_or_waves_and_can_be_filmed(evaluate, tmp_path):
+def test_rows_do_not_depend_on_workers_or_waves_and_can_be_recorded(evaluate, tmp_path):
     whole = evaluate("random", "LunarLander-v3", engine="envpool", episodes=300, max_steps=100)
     flags = ["--env", "LunarLander-v3", "--engine", "envpool", "--max-steps", 100, "--workers", 1]
     farm("eval", "random", *flags, "--episodes", 7, "--out", "parts", cwd=tmp_path)

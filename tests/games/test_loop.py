@@ -158,7 +158,7 @@ def test_a_policy_that_fails_in_some_games_of_a_batch_loses_only_those(evaluate)
             assert replay(run, None, episode, None).clean
 
 
-def test_a_game_is_filmed(evaluate, tmp_path):
+def test_a_game_is_recorded_as_a_video(evaluate, tmp_path):
     result = evaluate("random", TIC_TAC_TOE, env_args={"screen_height": 120}, episodes=2)
     with RunFolder.open(result.run) as run:
         again = replay(run, None, 1, tmp_path / "game.gif")

@@ -9,8 +9,8 @@ from farm.kernels.convolution import Convolution, PackedConvolutions
 from farm.kernels.network import Head
 from farm.kernels.streams import normals
 from farm.policies.graph import layers as graph_layers
-from farm.policies.graph.lowering import lower_graph
 from farm.policies.graph.tensors import Graph
+from farm.policies.graph.to_network import graph_to_network
 from farm.policies.runtimes.native import KernelActor
 from tests.kernels.networks import act, box, network_for, plain_actor, random_layers
 
@@ -40,7 +40,7 @@ def samples():
     values = graph_layers.convolve(image, rng.standard_normal((35, 1, 2, 2)), None, window, 1).reshape(-1)
     values = graph_layers.linear(graph_layers.gelu(values), rng.standard_normal((11, 315)))
     values = graph_layers.log_softmax(graph_layers.standardize(values, [0], 1e-5), 0)
-    actor = KernelActor(lower_graph(values, box(9), Head("fixed", box(11))), deterministic=True)
+    actor = KernelActor(graph_to_network(values, box(9), Head("fixed", box(11))), deterministic=True)
     results["graph"] = np.concatenate([act(actor, inputs[:count]) for count in (1, 13, 61)])
     for env_id, kind in EPISODES:
         results[env_id] = FusedLoop(env_id, {}, network_for(env_id, kind), None, False, 30).run(np.arange(61))

@@ -39,7 +39,7 @@ def saved(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prepare(helper):
     def prepare(path, kernel="dense", **options):
-        """Only dense networks are lowered unless asked, so that the others try the torch path."""
+        """Only dense networks run on the kernel unless asked, so that the others try torch."""
         [found] = find_policies([str(path)], **options)
         return prepare_policy(replace(found, kernel=kernel), helper)
 

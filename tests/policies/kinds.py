@@ -32,7 +32,7 @@ def _extracting(extractor, algorithm=PPO, actions="discrete"):
 
 SDE = {"use_sde": True}
 SMALL = {"net_arch": [16, 16]}
-LOWERED = {
+DENSE = {
     "ppo": Kind(PPO),
     "ppo box": Kind(PPO, "grid", "box", arguments={"activation_fn": nn.SiLU}),
     "ppo multi-discrete": Kind(PPO, "multi_discrete", "multi_discrete", arguments={"activation_fn": nn.ReLU}),
@@ -82,7 +82,7 @@ TORCH = {
     "shifting dqn": Kind(DQN, policy=custom.ShiftingDQNPolicy),
     "counting": Kind(PPO, policy=custom.CountingPolicy),
 }
-KINDS = {**LOWERED, **TORCH}
+KINDS = {**DENSE, **TORCH}
 MISBEHAVING = {
     "noisy": _extracting(custom.NoisyExtractor, actions="box"),
     "remembering": _extracting(custom.RememberingExtractor),

@@ -11,7 +11,7 @@ from scipy import stats
 from farm.errors import BadInput
 from farm.policies.actor import UnusableOutputs
 from farm.policies.sb3.checking import each_part
-from tests.policies.kinds import KINDS, LOWERED, MISBEHAVING, TORCH, plain_episode, stack
+from tests.policies.kinds import DENSE, KINDS, MISBEHAVING, TORCH, plain_episode, stack
 from tests.policies.toys import Toy
 
 
@@ -49,7 +49,7 @@ def test_greedy_returns_are_those_of_sb3(name, saved, prepare, actor_of):
     model, path = saved(name)
     spec = prepare(path)
     assert (spec.runtime, bool(spec.why_not_kernel)) == (
-        ("lowered", False) if name in LOWERED else ("torch", True)
+        ("lowered", False) if name in DENSE else ("torch", True)
     )
     ours = [sum(rewards) for rewards in play(actor_of(spec), KINDS[name], SEEDS).values()]
     theirs = [plain_episode(model, Toy(**KINDS[name].env_args), seed)[0] for seed in SEEDS]
@@ -69,12 +69,12 @@ def test_torch_episodes_have_the_same_bits_alone_and_in_company(
 
 
 @pytest.mark.parametrize("name", [name for name in TORCH if not name.startswith(("batch", "co", "shifting"))])
-def test_graphs_are_lowered_and_act_as_on_the_torch_path(name, saved, prepare, actor_of):
+def test_graphs_run_on_the_kernel_and_act_as_on_torch(name, saved, prepare, actor_of):
     """The two paths share their random streams, so even sampled episodes agree."""
-    lowered, on_torch = (prepare(saved(name)[1], kernel) for kernel in ("all", "dense"))
-    assert (lowered.runtime, lowered.recurrent) == ("lowered", on_torch.recurrent)
+    on_kernel, on_torch = (prepare(saved(name)[1], kernel) for kernel in ("all", "dense"))
+    assert (on_kernel.runtime, on_kernel.recurrent) == ("lowered", on_torch.recurrent)
     for deterministic in (True, False):
-        actor = actor_of(lowered, deterministic)
+        actor = actor_of(on_kernel, deterministic)
         ours = play(actor, KINDS[name], SEEDS)
         theirs = play(actor_of(on_torch, deterministic), KINDS[name], SEEDS)
         assert ours == {seed: pytest.approx(rewards, rel=1e-4, abs=1e-4) for seed, rewards in theirs.items()}

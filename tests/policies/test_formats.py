@@ -30,9 +30,9 @@ STATE = (torch.zeros(1, 5), torch.zeros(2, 1, 8), torch.zeros(2, 1, 8))
 def check(plan, returns_of):
     """Plans and plays a policy, and holds it to `begin`'s plain loop."""
 
-    def check(policy, begin, kernel="all", lowered=None, episodes=12, **options):
+    def check(policy, begin, kernel="all", on_kernel=None, episodes=12, **options):
         [spec] = plan(policy, kernel=kernel, **options)
-        assert (spec.policy.runtime == "lowered") == (kernel == "all" if lowered is None else lowered), (
+        assert (spec.policy.runtime == "lowered") == (kernel == "all" if on_kernel is None else on_kernel), (
             spec.policy
         )
         toy = {key: options[key] for key in ("observations", "actions") if key in options}
@@ -142,7 +142,7 @@ def test_a_gru_in_onnx(kernel, check, tmp_path):
 @pytest.mark.parametrize("kind", ["script", "pickle"])
 def test_a_state_that_is_no_tensor_stays_in_torch_and_in_its_episode(kind, check, tmp_path):
     path = export(kind, networks.Clock(), tmp_path / "policy")
-    spec = check(path, clipped(networks.Clock), lowered=False, actions="box", episodes=36)
+    spec = check(path, clipped(networks.Clock), on_kernel=False, actions="box", episodes=36)
     assert "time changes" in spec.policy.why_not_kernel
 
 
@@ -238,12 +238,12 @@ def test_an_image_goes_channels_first_if_the_network_takes_it_so(kernel, check):
 def test_a_discrete_observation_is_one_hot_or_an_index_as_the_network_takes_it(check):
     table = nn.Embedding(7, 4)
     act = lambda seen: int(table.weight[seen].argmax())  # noqa: E731
-    check(table, lambda: act, lowered=False, observations="discrete")
+    check(table, lambda: act, on_kernel=False, observations="discrete")
     check(Wrapped(table, lambda f, x: x @ f.weight), lambda: act, observations="discrete")
 
 
 def test_modules_that_take_arrays_or_return_distributions(check):
-    check(Wrapped(mlp(), lambda f, x: f(torch.from_numpy(x)).argmax()), greedy(mlp()), lowered=False)
+    check(Wrapped(mlp(), lambda f, x: f(torch.from_numpy(x)).argmax()), greedy(mlp()), on_kernel=False)
     check(Wrapped(mlp(), lambda f, x: distributions.Categorical(f(x).softmax(1))), greedy(mlp()))
 
     def squashed(network, x):
@@ -271,7 +271,7 @@ class Peak(nn.Module):
 
 
 def test_a_state_that_seldom_changes_is_not_taken_for_a_constant(check):
-    assert "peak" in check(Peak(), clipped(Peak), lowered=False, actions="box").policy.why_not_kernel
+    assert "peak" in check(Peak(), clipped(Peak), on_kernel=False, actions="box").policy.why_not_kernel
 
 
 def load_sb3(path):

@@ -14,8 +14,8 @@ from farm.kernels.dense import TILE
 from farm.kernels.network import Head, Network
 from farm.kernels.policy import PackedPolicy
 from farm.policies.graph.from_torch import Tracer
-from farm.policies.graph.lowering import lower_graph
 from farm.policies.graph.tensors import Graph, Unreadable
+from farm.policies.graph.to_network import graph_to_network
 from farm.spaces import Space
 from tests.kernels.networks import box
 
@@ -121,7 +121,9 @@ def case(name):
 
 
 def network_of(outputs, shape):
-    network = lower_graph(outputs, Space("Box", shape, "float32"), Head("fixed", box(outputs.cells.size)))
+    network = graph_to_network(
+        outputs, Space("Box", shape, "float32"), Head("fixed", box(outputs.cells.size))
+    )
     return Network.decode(network.encode())
 
 
@@ -191,7 +193,7 @@ def test_a_chain_of_layers_is_the_plain_dense_network_whatever_it_came_from(name
         (lambda x: x[:, x.argmax(1)], "control flow"),
     ],
 )
-def test_what_one_call_cannot_show_is_not_lowered(function, reason):
+def test_what_one_call_cannot_show_stays_off_the_kernel(function, reason):
     with pytest.raises(Unreadable, match=reason):
         traced(function, torch.randn(1, 6))
 

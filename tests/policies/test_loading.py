@@ -16,7 +16,7 @@ from stable_baselines3 import PPO
 from farm.errors import BadInput
 from farm.policies.sb3.chain import Unreadable
 from farm.policies.sb3.loading import load_model
-from farm.policies.sb3.lowering import lower
+from farm.policies.sb3.to_network import model_to_network
 from farm.spaces import Space
 from tests.policies import custom
 from tests.policies.kinds import KINDS, Kind, build, stack
@@ -160,7 +160,7 @@ def test_the_check_catches_behaviour_that_the_classes_do_not_show(name, part, me
         "probabilities": lambda action_logits: usual(1.02 * action_logits),
         "deviations": lambda means, log_std: usual(means, log_std + 0.02),
     }
-    lower(model)
+    model_to_network(model)
     setattr(owner, method, changes[differing])
     with pytest.raises(Unreadable, match=f"its {differing} differ"):
-        lower(model)
+        model_to_network(model)

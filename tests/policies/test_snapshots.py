@@ -16,7 +16,7 @@ from tests.policies.toys import Toy
 
 
 @pytest.mark.parametrize("name", ["ppo dict", "qrdqn", "crossq gsde", "sac her", "ddpg", "maskable"])
-def test_a_snapshot_lowers_to_the_network_of_the_zip_without_a_helper(name, saved, prepare, helper, tmp_path):
+def test_a_snapshot_gives_the_network_of_the_zip_without_a_helper(name, saved, prepare, helper, tmp_path):
     model, path = saved(name)
     live, stored = prepare_policy(snapshot_model(model, tmp_path, "live"), None), prepare(path)
     assert policy_files(live, None) == policy_files(stored, helper)

@@ -35,8 +35,8 @@ def test_an_atari_agent(read):
 
 
 def test_minigrid_is_sampled_and_its_package_has_a_new_name(read):
-    recipe = read("MiniGrid-DoorKey-5x5-v0", {"gym_packages": ["gym_minigrid"]}).training
-    assert (recipe.imports, recipe.deterministic) == (["minigrid"], False)
+    training = read("MiniGrid-DoorKey-5x5-v0", {"gym_packages": ["gym_minigrid"]}).training
+    assert (training.imports, training.deterministic) == (["minigrid"], False)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +84,10 @@ def test_images_are_resized_whichever_way_the_shape_was_written(read, shape):
 
 
 def test_the_environments_of_the_recurrent_agents_exist(read):
-    recipe = read("PendulumNoVel-v1", {"algo": "ppo_lstm"}).training
-    for module in recipe.imports:
+    training = read("PendulumNoVel-v1", {"algo": "ppo_lstm"}).training
+    for module in training.imports:
         import_module(module)
-    hidden, whole = (gym.make(name).reset(seed=1)[0] for name in (recipe.env_id, "Pendulum-v1"))
+    hidden, whole = (gym.make(name).reset(seed=1)[0] for name in (training.env_id, "Pendulum-v1"))
     np.testing.assert_array_equal(hidden, whole * [1, 1, 0])
 
 
@@ -169,7 +169,7 @@ def test_extreme_expressions_are_left_unread(text):
     assert isinstance(parse_expression(text), Code)
 
 
-def test_damaged_settings_give_a_storable_recipe_or_one_message(tmp_path):
+def test_damaged_settings_give_a_storable_config_or_one_message(tmp_path):
     config = {"env_wrapper": [{ATARI: {"a": (1, 2)}}], "normalize": "dict(norm_obs=True)", "frame_stack": 4}
     file = write_settings(tmp_path, env_kwargs="{'a': [1, -2.5], 'b': dict(c='d')}", **config) / "config.yml"
     (tmp_path / "args.yml").unlink()
@@ -182,10 +182,10 @@ def test_damaged_settings_give_a_storable_recipe_or_one_message(tmp_path):
             text = text[:at] + rng.choice(pieces) + text[at + rng.randint(0, 3) :]
         file.write_text(text)
         try:
-            recipe = read_run(tmp_path).training
+            training = read_run(tmp_path).training
         except BadInput:
             outcomes.add("refused")
         else:
             outcomes.add("read")
-            assert msgspec.json.decode(msgspec.json.encode(recipe), type=TrainingConfig) == recipe
+            assert msgspec.json.decode(msgspec.json.encode(training), type=TrainingConfig) == training
     assert outcomes == {"read", "refused"}

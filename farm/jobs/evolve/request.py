@@ -32,7 +32,7 @@ from farm.jobs.evolve.search import (
 from farm.jobs.evolve.variation import Breeder
 from farm.jobs.session import Session
 from farm.kernels.network import Network
-from farm.policies.artifact import PolicyArtifact, TrainingConfig
+from farm.policies.artifact import KERNEL, PolicyArtifact, TrainingConfig
 from farm.policies.cache import POLICY_CACHE
 from farm.policies.checkpoints import find_policies
 from farm.policies.runtimes import NetworkRuntime
@@ -51,7 +51,7 @@ MOST_LAYERS = 16
 MOST_GENES = 1_000_000
 _LARGEST_BOUND = 1e300
 DEFAULT_HIDDEN = [32, 32]
-_MEMBERS = PolicyArtifact(name="members", runtime="lowered")
+_MEMBERS = PolicyArtifact(name="members", runtime=KERNEL)
 DEFAULT_EPISODES = 8
 MOST_BYTES = 2**29
 """Of the genomes of a population and its children."""

@@ -18,7 +18,7 @@ from farm.errors import RunStopped
 from farm.jobs.evolve.architecture import Architecture, read_architecture
 from farm.kernels.network import load_scalings
 from farm.policies.sb3.loading import load_model
-from farm.policies.sb3.lowering import ACTIVATIONS, lower
+from farm.policies.sb3.to_network import ACTIVATIONS, model_to_network
 from farm.spaces import Space
 
 _ALGORITHMS: dict[str, Any] = {"PPO": PPO, "MaskablePPO": MaskablePPO, "DQN": DQN, "SAC": SAC, "TD3": TD3}
@@ -89,7 +89,7 @@ def _new_model(architecture: Architecture) -> Any:
 
 def _require_same(content: bytes, architecture: Architecture, genome: np.ndarray) -> None:
     read, weights = read_architecture(
-        lower(load_model(content, Path("The member"))), architecture.algorithm, "It"
+        model_to_network(load_model(content, Path("The member"))), architecture.algorithm, "It"
     )
     in_order = list(read.observations.parts) == list(architecture.observations.parts)
     if not (read == architecture and in_order and np.array_equal(weights, genome)):

@@ -101,8 +101,7 @@ class ObjectFormat(Format):
             return source_copies(policy)
         fitted = self._latest.get(_identity(policy))
         if not (fitted and all(map(is_intact, fitted[1].values()))):
-            kernel = policy.kernel if policy.runtime == "lowered" else "none"
-            fitted = self._fit(replace(policy, kernel=kernel), True, helper, imports)
+            fitted = self._fit(replace(policy, kernel=policy.kernel_on_resume), True, helper, imports)
         policy.require_runtime(fitted[0].runtime)
         return fitted[1] | (source_copies(policy) if WIRING in fitted[1] else {})
 

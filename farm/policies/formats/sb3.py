@@ -11,7 +11,7 @@ from farm.cache import is_intact
 from farm.errors import BadInput
 from farm.helper import Helper
 from farm.inputs.digests import read_file_ref
-from farm.policies.artifact import FoundPolicy, KernelChoice, ModelFile, NotAModel, PolicyArtifact
+from farm.policies.artifact import KERNEL, FoundPolicy, KernelChoice, ModelFile, NotAModel, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE, Loaded, cache_key, runtime_files
 from farm.policies.formats import Format
 from farm.policies.objects import is_sb3
@@ -74,10 +74,7 @@ class Sb3Format(Format):
         assert policy.source
         loaded = self._latest.get((policy.source.sha256, policy.runtime))
         if not (loaded and is_intact(loaded[1])):
-            # A run that began on torch stays there, though the policy may be one that is lowered now.
-            loaded = self._load(
-                policy.source, policy.kernel if policy.runtime == "lowered" else "none", helper, imports
-            )
+            loaded = self._load(policy.source, policy.kernel_on_resume, helper, imports)
         policy.require_runtime(loaded[0].runtime)
         return runtime_files(loaded)
 
@@ -88,7 +85,7 @@ class Sb3Format(Format):
                 "farm.policies.sb3.reader:prepare_file", source, kernel, self.reader, [*imports]
             )
         assert loaded
-        for runtime in ("lowered", "torch"):
+        for runtime in (KERNEL, "torch"):
             self._latest.pop((source.sha256, runtime), None)
         self._latest[source.sha256, loaded[0].runtime] = loaded
         return loaded

@@ -4,8 +4,8 @@ import numpy as np
 
 from farm.kernels.network import Head
 from farm.kernels.policy import PackedPolicy
-from farm.policies.graph.lowering import lower_graph
 from farm.policies.graph.tensors import Tensor, Unreadable
+from farm.policies.graph.to_network import graph_to_network
 from farm.policies.probes import TOLERANCE, magnitude, rows_of
 from farm.spaces import Observations, Space, flattener
 
@@ -16,7 +16,7 @@ STEPS = 4
 def require_same_outputs(outputs: Tensor, space: Space, probes: Observations, expected: np.ndarray) -> None:
     """Raises `Unreadable` unless `outputs` come to `expected`, which has a row for each probe."""
     unbounded = Space("Box", (outputs.cells.size,), "float32", low=("-inf",), high=("inf",))
-    policy = PackedPolicy.of(lower_graph(outputs, space, Head("fixed", unbounded)), deterministic=True)
+    policy = PackedPolicy.of(graph_to_network(outputs, space, Head("fixed", unbounded)), deterministic=True)
     episodes = np.arange(len(expected) // STEPS)
     for step in range(STEPS):
         rows = episodes * STEPS + step

@@ -1,7 +1,7 @@
 """Networks of other libraries, which map named arrays to named arrays and know nothing of environments.
 
 `wiring` finds what feeds each input, `readings` how an output becomes the action, and `fitting` joins the two
-and lowers the network. `onnx` and `torch` run one on its own runtime.
+and converts the network for the kernel. `onnx` and `torch` run one on its own runtime.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

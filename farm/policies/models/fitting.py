@@ -1,4 +1,4 @@
-"""Fits a model to an environment's spaces, and lowers it if the kernel then gives the same outputs."""
+"""Fits a model to an environment's spaces, and converts it for the kernel if the outputs stay the same."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from farm.errors import BadInput
 from farm.kernels.network import Network
 from farm.policies import generators
-from farm.policies.artifact import PolicyArtifact
+from farm.policies.artifact import KERNEL, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE
 from farm.policies.graph import layers
 from farm.policies.graph.check import STEPS, require_same_outputs
-from farm.policies.graph.lowering import lower_graph, observation_parts, require_allowed
 from farm.policies.graph.tensors import Graph, Tensor, Unreadable
+from farm.policies.graph.to_network import graph_to_network, observation_parts, require_allowed
 from farm.policies.models import Arrays, Model, Port
 from farm.policies.models.readings import Reading, bounds_warning, choose_reading
 from farm.policies.models.wiring import Episode, Feed, Misfit, Wiring, pair_states, wire_inputs
@@ -54,7 +54,7 @@ class Fit:
         values = self.outputs[self.reading.output]
         return self.reading.kind != "choices" and bool((values == values[0]).all())
 
-    def lowered(self, has_masks: bool) -> Network:
+    def to_network(self, has_masks: bool) -> Network:
         """Raises `Unreadable`."""
         if has_masks and self.takes_masks:
             raise Unreadable("it takes the action mask as an input")
@@ -69,7 +69,7 @@ class Fit:
         expected = np.hstack([self.outputs[name] for name in self.reading.outputs])
         require_same_outputs(values, self.observations, probe_observations(self.observations), expected)
         scores = self.reading.head_inputs(values, self.actions)
-        return lower_graph(scores, self.observations, self.reading.head(self.actions))
+        return graph_to_network(scores, self.observations, self.reading.head(self.actions))
 
     def _traced_feed(self, graph: Graph, feed: Feed) -> Any:
         shape = feed.port.shape
@@ -108,12 +108,12 @@ def fit_network(
     )
     try:
         require_allowed(policy.kernel)
-        network = fit.lowered(has_masks)
+        network = fit.to_network(has_masks)
         require_allowed(policy.kernel, network)
     except Unreadable as reason:
         wiring = POLICY_CACHE.keep(msgspec.json.encode((fit.wiring, reading)), ".wiring")
         return replace(policy, runtime=model.runtime, why_not_kernel=str(reason)), {WIRING: wiring}
-    policy = replace(policy, runtime="lowered", recurrent=network.is_recurrent)
+    policy = replace(policy, runtime=KERNEL, recurrent=network.is_recurrent)
     return policy, {"network": POLICY_CACHE.keep(network.encode(), ".network")}
 
 

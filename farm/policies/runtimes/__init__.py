@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from farm.helper import Helper
 from farm.kernels.network import Network
 from farm.policies.actor import Actor
-from farm.policies.artifact import PolicyArtifact
+from farm.policies.artifact import KERNEL, PolicyArtifact
 from farm.policies.device import kept_on_cpu
 from farm.registry import Registry
 from farm.spaces import Space
@@ -54,7 +54,7 @@ class NetworkRuntime(Runtime):
 
 RUNTIMES: Registry[Runtime] = Registry(
     {
-        "lowered": "farm.policies.runtimes.native:NativeRuntime",
+        KERNEL: "farm.policies.runtimes.native:NativeRuntime",
         "random": "farm.policies.runtimes.native:RandomRuntime",
         "torch": "farm.policies.runtimes.torch:TorchRuntime",
         "agent": "farm.policies.runtimes.agent:AgentRuntime",

@@ -1,4 +1,4 @@
-"""Networks of other libraries that were not lowered, on onnxruntime or torch."""
+"""Networks of other libraries that farm's kernel does not run, on onnxruntime or torch."""
 
 import contextlib
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from farm.policies import generators
 from farm.policies.actor import Actor, UnusableOutputs
 from farm.policies.artifact import PolicyArtifact
 from farm.policies.device import GPU_SLOTS, is_on_gpu
-from farm.policies.graph.lowering import lower_graph
 from farm.policies.graph.tensors import Graph, Unreadable, if_readable
+from farm.policies.graph.to_network import graph_to_network
 from farm.policies.models import Model
 from farm.policies.models.readings import Reading
 from farm.policies.models.wiring import Episode, Wiring
@@ -152,9 +152,11 @@ class ModelActor:
         return np.array(rows).reshape(len(rows), -1)
 
     def _make_head(self, width: int) -> KernelActor:
-        """The lowered policy's own, so that masks and draws are the same on both paths."""
+        """The kernel's own, so that masks and draws are the same on either runtime."""
         scores = self._reading.head_inputs(Graph(width).inputs, self._actions)
-        network = lower_graph(scores, Space("Box", (width,), "float32"), self._reading.head(self._actions))
+        network = graph_to_network(
+            scores, Space("Box", (width,), "float32"), self._reading.head(self._actions)
+        )
         self._head = KernelActor(network, self._deterministic)
         return self._head
 

@@ -1,4 +1,4 @@
-"""Runs a lowered network on farm's own kernel, without torch."""
+"""Runs a network on farm's own kernel, without torch."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -22,7 +22,7 @@ from farm.policies.runtimes.native import KernelActor
 from farm.policies.sb3.chain import Chain, array_of, from_zero, has_hooks, read_chain
 from farm.policies.sb3.checking import check_outputs, require_independent_rows
 from farm.policies.sb3.loading import LoadedModel, load_model
-from farm.policies.sb3.lowering import can_lower, dense_layers, evaluate_layers
+from farm.policies.sb3.to_network import dense_layers, evaluate_layers, start_of_plain_layers
 from farm.spaces import Observations, Space
 
 SLOTS = 32
@@ -130,7 +130,7 @@ def _divide(chain: Chain) -> tuple[nn.Module, nn.Module, Chain]:
         return extractor, nn.Sequential(*body), replace(chain, body=[])
     if type(extractor) is NatureCNN and chain.lstm is None and not any(map(has_hooks, extractor.modules())):
         extractor, body = extractor.cnn, [*extractor.linear.children(), *body]
-    kept = max((index + 1 for index, module in enumerate(body) if not can_lower(module)), default=0)
+    kept = start_of_plain_layers(body)
     return extractor, nn.Sequential(*body[:kept]), replace(chain, body=body[kept:])
 
 

@@ -1,4 +1,4 @@
-"""SB3 policies that were not lowered, on torch."""
+"""SB3 policies that farm's kernel does not run, on torch."""
 
 from collections.abc import Mapping
 from pathlib import Path

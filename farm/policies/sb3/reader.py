@@ -1,4 +1,4 @@
-"""Loads a model once, lowers it if it can, and leaves the result in the cache."""
+"""Loads a model once, converts it for the kernel if it can, and leaves the result in the cache."""
 
 import io
 import zipfile
@@ -13,11 +13,12 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from farm.errors import BadInput
 from farm.inputs.digests import read_unchanged
 from farm.inputs.references import import_module, resolve_reference
-from farm.policies.artifact import KernelChoice, PolicyArtifact
+from farm.policies.artifact import KERNEL, KernelChoice, PolicyArtifact
 from farm.policies.cache import POLICY_CACHE, Loaded, cache_key
 from farm.policies.graph.tensors import Unreadable
-from farm.policies.sb3 import archive, lowering
+from farm.policies.sb3 import archive
 from farm.policies.sb3.loading import SYSTEM, LoadedModel, load_model
+from farm.policies.sb3.to_network import model_to_network
 from farm.spaces import Space
 from farm.work import FileRef
 
@@ -54,7 +55,7 @@ def prepare_file(source: FileRef, kernel: KernelChoice, reader: str, imports: li
 def prepare_model(model: LoadedModel, content: bytes, shown: Path, kernel: KernelChoice) -> Loaded:
     policy = model.policy
     spec = PolicyArtifact(
-        runtime="lowered",
+        runtime=KERNEL,
         algorithm=_algorithm(model),
         observations=Space.of(policy.observation_space),
         actions=Space.of(policy.action_space),
@@ -64,7 +65,7 @@ def prepare_model(model: LoadedModel, content: bytes, shown: Path, kernel: Kerne
         training_seed=archive.whole_field(model.data, "seed"),
     )
     try:
-        return spec, POLICY_CACHE.keep(lowering.lower(model, kernel).encode(), ".network")
+        return spec, POLICY_CACHE.keep(model_to_network(model, kernel).encode(), ".network")
     except Unreadable as reason:
         _require_finite_weights(policy, shown)
         spec = replace(spec, runtime="torch", why_not_kernel=str(reason), modules=model.modules)

@@ -16,7 +16,7 @@ from farm.report.document import Lines, Table
 from farm.seeds import HELD_OUT
 from tests.commands import exported_rows
 from tests.jobs.compare.games import BANDIT, REACH, Bandit, plain_infos
-from tests.jobs.compare.test_saved_models import SMALL, lower_here
+from tests.jobs.compare.test_saved_models import SMALL, cache_networks
 
 # The lever of each checkpoint. The best is never the last.
 LEVERS = {"ppo": [[1, 6, 4], [2, 7, 3]], "a2c": [[3, 0, 1], [0, 4, 2]]}
@@ -28,7 +28,7 @@ def save(path, lever, seed, steps):
     model.num_timesteps = steps
     path.parent.mkdir(parents=True, exist_ok=True)
     model.save(path)
-    lower_here(path)
+    cache_networks(path)
 
 
 @pytest.fixture(scope="module")

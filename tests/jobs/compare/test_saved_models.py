@@ -16,7 +16,7 @@ from tests.jobs.compare.games import BANDIT, Bandit
 SMALL = {"n_steps": 32, "batch_size": 32, "policy_kwargs": {"net_arch": []}, "device": "cpu"}
 
 
-def lower_here(*paths):
+def cache_networks(*paths):
     """This process has torch loaded already, which saves a helper from loading it for each comparison."""
     for path in paths:
         prepare_file(FileRef.of(path), "all", "", [])
@@ -29,7 +29,7 @@ def test_a_training_run_alone_stands_for_all_its_checkpoints(compare, tmp_path):
     model.save(logs / "final")
     model.get_vec_normalize_env().save(logs / "final_vecnormalize.pkl")
     model.save(logs / "best_model")
-    lower_here(*logs.glob("*.zip"))
+    cache_networks(*logs.glob("*.zip"))
 
     result = compare(logs, env=BANDIT, deterministic=False, episodes=400)
     names = ["final", *(f"rl_model_{steps}_steps" for steps in (128, 96, 64, 32))]
@@ -58,7 +58,7 @@ def scoring(tmp_path_factory):
             model = PPO("MlpPolicy", Bandit(), seed=seed, **SMALL)
             model.policy.action_net.bias.data = torch.eye(8)[score - 1]
             model.save(saved)
-            lower_here(saved)
+            cache_networks(saved)
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(saved, path)
 

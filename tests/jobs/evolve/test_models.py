@@ -12,8 +12,8 @@ from farm.errors import BadInput
 from farm.jobs.evolve.architecture import read_architecture
 from farm.jobs.evolve.sb3_models import pack_model
 from farm.policies.sb3.loading import load_model
-from farm.policies.sb3.lowering import lower
-from tests.policies.kinds import LOWERED, build, plain_episode
+from farm.policies.sb3.to_network import model_to_network
+from tests.policies.kinds import DENSE, build, plain_episode
 from tests.policies.toys import Toy
 
 REFUSED = {"ppo flat image": "dense networks", "crossq gsde": "same activation", "maskable bits": "Masked"}
@@ -23,15 +23,15 @@ NAMES = {"QRDQN": "QR-DQN"}
 def as_genome(model):
     model.save(file := io.BytesIO())
     algorithm = type(model).__name__
-    network = lower(load_model(file.getvalue(), Path("model")))
+    network = model_to_network(load_model(file.getvalue(), Path("model")))
     architecture, genome = read_architecture(network, NAMES.get(algorithm, algorithm), "model")
     architecture.check("Toy")
     return architecture, genome
 
 
-@pytest.mark.parametrize("name", sorted(LOWERED.keys() - REFUSED.keys()))
+@pytest.mark.parametrize("name", sorted(DENSE.keys() - REFUSED.keys()))
 def test_a_saved_member_acts_as_the_policy_that_it_was(name):
-    model, env = build(LOWERED[name]), Toy(**LOWERED[name].env_args)
+    model, env = build(DENSE[name]), Toy(**DENSE[name].env_args)
     architecture, genome = as_genome(model)
     assert len(architecture.fresh_scales()) == len(architecture.trained_scales(genome)) == architecture.size
     package = sb3_contrib if architecture.algorithm == "MaskablePPO" else stable_baselines3
@@ -45,4 +45,4 @@ def test_a_saved_member_acts_as_the_policy_that_it_was(name):
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_could_not_be_saved_is_refused(name):
     with pytest.raises(BadInput, match=REFUSED[name]):
-        as_genome(build(LOWERED[name]))
+        as_genome(build(DENSE[name]))

@@ -1,4 +1,4 @@
-"""Whole episodes of a lowered policy in a classic-control environment, without returning to Python."""
+"""Whole episodes of a policy network in a classic-control environment, without returning to Python."""
 
 import math
 from collections.abc import Mapping

@@ -33,12 +33,12 @@ def test_frames_stack_as_sb3_stacks_them(space):
 
 
 def test_images_are_transposed_for_a_policy_that_wants_channels_first():
-    sight = ObservationPipeline(
+    pipeline = ObservationPipeline(
         Space.of(COLOUR), 1, {}, 1, Space.of(gym.spaces.Box(0, 255, (3, 6, 5), np.uint8))
     )
     image = np.arange(90, dtype=np.uint8).reshape(1, 6, 5, 3)
-    sight.write(np.array([0]), image)
-    assert np.array_equal(sight.read(np.array([0]))[0, 2], image[0, :, :, 2])
+    pipeline.write(np.array([0]), image)
+    assert np.array_equal(pipeline.read(np.array([0]))[0, 2], image[0, :, :, 2])
 
 
 def fit(wanted, given):

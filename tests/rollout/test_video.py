@@ -1,4 +1,4 @@
-"""Replays are filmed, and the files read back."""
+"""Replays are recorded as videos, and the files read back."""
 
 import sys
 
@@ -49,7 +49,7 @@ class Idler:
         return [0] * len(observations)
 
 
-def film(result, episode, video):
+def record(result, episode, video):
     with RunFolder.open(result.run) as run:
         return replay(run, None, episode, video)
 
@@ -71,18 +71,18 @@ def test_a_compiled_episode_is_drawn_by_gymnasium(evaluate, tmp_path):
     assert distances.argmin() == 0 and distances[0] < 3
 
 
-def test_of_an_agents_group_only_the_episode_asked_for_is_filmed(evaluate, tmp_path):
+def test_of_an_agents_group_only_the_episode_asked_for_is_recorded(evaluate, tmp_path):
     result = evaluate(Idler, lamp(), episodes=16)
-    film(result, 6, tmp_path / "six.gif")
+    record(result, 6, tmp_path / "six.gif")
     with Image.open(tmp_path / "six.gif") as gif:
         colours = [frame.convert("RGB").getpixel((3, 3)) for frame in ImageSequence.Iterator(gif)]
     assert colours == [(result.seeds[6] % 256, 30 * step, 0) for step in range(result.lengths[6] + 1)]
-    film(result, 6, tmp_path / "six.mp4")
+    record(result, 6, tmp_path / "six.mp4")
     assert mp4_frames(tmp_path / "six.mp4").shape == (len(colours), 16, 22, 3)
 
 
 def test_drawing_that_changes_the_episode_is_reported(evaluate, tmp_path):
-    replayed = film(evaluate("random", lamp("meddles"), episodes=1), 0, tmp_path / "a.gif")
+    replayed = record(evaluate("random", lamp("meddles"), episodes=1), 0, tmp_path / "a.gif")
     assert replayed.clean and replayed.on_video.total > replayed.stored.total
     assert "another result" in repr(replayed.document())
 
@@ -95,17 +95,17 @@ def test_an_environment_that_cannot_render_leaves_an_earlier_video_alone(fault, 
     (folder := tmp_path / "videos").mkdir()
     (folder / "a.mp4").write_text("earlier")
     with pytest.raises(BadInput, match=cause):
-        film(evaluate("random", lamp(fault), episodes=1), 0, folder / "a.mp4")
+        record(evaluate("random", lamp(fault), episodes=1), 0, folder / "a.mp4")
     assert [file.read_text() for file in folder.iterdir()] == ["earlier"]
 
 
 def test_a_wrong_file_and_a_missing_extra_are_named(evaluate, tmp_path, monkeypatch):
     result = evaluate("random", lamp(), episodes=1)
     with pytest.raises(BadInput, match=r"\.mp4 or \.gif"):
-        film(result, 0, tmp_path / "a.avi")
+        record(result, 0, tmp_path / "a.avi")
     (tmp_path / "folder.mp4").mkdir()
     with pytest.raises(BadInput, match="Cannot write"):
-        film(result, 0, tmp_path / "folder.mp4")
+        record(result, 0, tmp_path / "folder.mp4")
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     with pytest.raises(BadInput, match=r"pip install .*\[video\]"):
-        film(result, 0, tmp_path / "a.mp4")
+        record(result, 0, tmp_path / "a.mp4")

@@ -1,9 +1,10 @@
 """Reads an SB3 policy into the plain arrays that farm's kernel runs.
 
-Its last plain layers are read as they stand, since the head and the torch path need them so. Whatever comes
-before them is traced into a graph.
+Its last plain layers are read as they stand, since the head and the torch runtime need them so. Whatever
+comes before them is traced into a graph.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +20,8 @@ from farm.kernels.network import Activation, Layer, Network
 from farm.policies.artifact import KernelChoice
 from farm.policies.generators import borrowed_generators
 from farm.policies.graph.check import STEPS, require_same_outputs
-from farm.policies.graph.lowering import lower_graph, observation_parts, require_allowed
 from farm.policies.graph.tensors import Graph, Tensor, Unreadable
+from farm.policies.graph.to_network import graph_to_network, observation_parts, require_allowed
 from farm.policies.models.torch import TorchModel
 from farm.policies.objects import one_line
 from farm.policies.probes import PROBES, probe_observations, rows_of
@@ -50,7 +51,7 @@ _FORMULAS: dict[Activation, Any] = {
 }
 
 
-def lower(model: LoadedModel, kernel: KernelChoice = "all") -> Network:
+def model_to_network(model: LoadedModel, kernel: KernelChoice = "all") -> Network:
     """Raises `Unreadable` unless the network acts as the policy does on probe observations."""
     require_allowed(kernel)
     chain = read_chain(model)
@@ -74,7 +75,9 @@ def lower(model: LoadedModel, kernel: KernelChoice = "all") -> Network:
     if not np.array_equal(features.cells, graph.inputs.cells):
         for layer in tail.layers:
             inputs, features = features, graph.dense(features, layer)
-        network = lower_graph(features, front.space, chain.head, inputs if chain.head.kind == "sde" else None)
+        network = graph_to_network(
+            features, front.space, chain.head, inputs if chain.head.kind == "sde" else None
+        )
         require_allowed(kernel, network, front.title)
         require_same_outputs(features, front.space, probes, outputs)
     require_allowed(kernel, network)
@@ -94,7 +97,12 @@ def dense_layers(chain: Chain, input_scale: np.ndarray) -> tuple[Layer, ...]:
     return tuple(stack.layers)
 
 
-def can_lower(module: nn.Module) -> bool:
+def start_of_plain_layers(modules: Sequence[nn.Module]) -> int:
+    """The index from which all are layers of a dense network that the kernel runs."""
+    return max((index + 1 for index, module in enumerate(modules) if not _is_plain_layer(module)), default=0)
+
+
+def _is_plain_layer(module: nn.Module) -> bool:
     known = type(module) in (nn.Linear, BatchRenorm1d, *ACTIVATIONS, *_IDLE_WHEN_ACTING)
     usual = all(getattr(module, name, value) == value for name, value in _DEFAULT_PARAMETERS.items())
     return known and usual and not has_hooks(module)
@@ -106,8 +114,7 @@ class _Front(nn.Module):
     def __init__(self, chain: Chain) -> None:
         super().__init__()
         self.extractor, self.lstm = chain.extractor, chain.lstm
-        kept = max((index + 1 for index, module in enumerate(chain.body) if not can_lower(module)), default=0)
-        self.body = nn.Sequential(*chain.body[:kept])
+        self.body = nn.Sequential(*chain.body[: start_of_plain_layers(chain.body)])
         self.memory: Any = None
         whole = chain.owner.observation_space
         self.space = from_zero(Space.of(whole))
@@ -182,7 +189,7 @@ class _Stack:
 
     def add(self, module: Any) -> None:
         kind = type(module)
-        if not can_lower(module):
+        if not _is_plain_layer(module):
             raise Unreadable(f"the kernel does not support its {kind.__name__}")
         if kind is nn.Linear:
             self.add_linear(linear_layer(module))

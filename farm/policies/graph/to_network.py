@@ -32,7 +32,9 @@ SMALL_WEIGHTS = 2**20
 """The weights of a larger network do not stay in a core's cache."""
 
 
-def lower_graph(outputs: Tensor, observations: Space, head: Head, latent: Tensor | None = None) -> Network:
+def graph_to_network(
+    outputs: Tensor, observations: Space, head: Head, latent: Tensor | None = None
+) -> Network:
     """What computes `outputs` for `head`. `latent` is for gSDE. Raises `Unreadable` if the kernel cannot."""
     graph = outputs.graph
     results = [outputs.cells.ravel(), _NO_CELLS if latent is None else latent.cells.ravel()]
