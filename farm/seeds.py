@@ -49,10 +49,15 @@ def global_generators_state() -> object:
 
 
 def seed_global_generators(seed: int) -> None:
-    import numpy as np
-
-    random.seed(seed)
-    np.random.seed(seed)
+    """Python's, NumPy's and torch's, even on a device that starts later."""
+    seed_python_and_numpy(seed)
     # Code that has not imported torch draws nothing from it, and the import takes seconds.
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
+
+
+def seed_python_and_numpy(seed: int) -> None:
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed % 2**32)

@@ -210,7 +210,9 @@ class Mailbox:
             if self._error and not self._events:
                 raise self._error
             was_full = not self.has_room
-            events, self._events, self._unread_bytes = self._events, [], 0
+            events = self._events
+            self._events = []
+            self._unread_bytes = 0
         if was_full:
             self.wakeup.set()
         return events

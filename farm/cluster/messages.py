@@ -200,7 +200,7 @@ class Assign(Message):
     start: Count
     stop: Count
     inputs: bytes = b""
-    trial: bool = False
+    isolated: bool = False
     compares_devices: bool = False
 
 

@@ -66,8 +66,8 @@ def check_conditions(env: EnvSpec, cells: Sequence[Conditions], is_sweep: bool) 
     checked.leaks = any(_remembers(env, cell) for cell in ends if has_draws(cell)) and not _remembers(env, {})
     for name in dict.fromkeys(name for cell in cells for name in cell):
         if name not in (*DISTURBANCES, *checked.overwritten):
-            trials = (_has_effect(env, cell, name) for cell in ends if name in cell)
-            checked.inert += [] if any(trials) else [name]
+            effects = (_has_effect(env, cell, name) for cell in ends if name in cell)
+            checked.inert += [] if any(effects) else [name]
     return checked
 
 

@@ -5,7 +5,6 @@ import copy
 import functools
 import hashlib
 import inspect
-import io
 import operator
 import pickle
 import sys
@@ -13,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
@@ -27,7 +25,7 @@ from farm.envs.layers import (
     is_a,
 )
 from farm.envs.mixture import Mixture
-from farm.envs.shared_settings import WithSettings, settings_of
+from farm.envs.shared_settings import SettingsPickler, WithSettings
 from farm.errors import BadInput
 from farm.inputs.user_code import pickled
 
@@ -127,10 +125,8 @@ def load_mixture(members: Sequence[bytes], first_seed: int) -> Mixture:
 
 
 def _dump(env: Any, pickler: "type[_EnvPickler]") -> bytes:
-    file = io.BytesIO()
-    writer = pickler(file)
     try:
-        writer.dump(env)
+        data, settings = pickler.pickle(env)
     except CannotCopy:
         raise
     except Exception as error:
@@ -138,19 +134,13 @@ def _dump(env: Any, pickler: "type[_EnvPickler]") -> bytes:
             f"The environment cannot be pickled ({type(error).__name__}: {error}). Give a function that "
             "makes it from nothing, so that each worker builds its own."
         ) from error
-    if settings := settings_of(writer.classes):
-        return pickle.dumps(WithSettings(settings, file.getvalue()))
-    return file.getvalue()
+    return pickle.dumps(WithSettings(settings, data)) if settings else data
 
 
-class _EnvPickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.classes: list[type] = []
+class _EnvPickler(SettingsPickler):
+    followed = (type,)
 
     def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, type):
-            self.classes.append(thing)
         if is_a(thing, _LOG_WRITER):
             return type(None), ()
         if is_a(thing, MONITOR):

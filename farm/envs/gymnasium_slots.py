@@ -85,8 +85,12 @@ class GymnasiumSlots(Slots):
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
-        instances, infos, store = self._instances, self._infos, self._store
-        heartbeat, units, listed = self._heartbeat, self._units, slots.tolist()
+        instances = self._instances
+        infos = self._infos
+        store = self._store
+        heartbeat = self._heartbeat
+        units = self._units
+        listed = slots.tolist()
         rewards = [0.0] * len(listed)
         terminated, truncated = np.zeros(len(listed), bool), np.zeros(len(listed), bool)
         began = time.perf_counter()

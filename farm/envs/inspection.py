@@ -30,6 +30,7 @@ from farm.inputs.user_code import imported_code
 from farm.process.resources import held_memory, usable_memory
 from farm.seeds import global_generators_state, seed_global_generators
 from farm.spaces import Space
+from farm.work import FileRef
 
 _STOCK = ("gymnasium", "ale_py")
 _TRUSTED = (*_STOCK, "farm", "stable_baselines3", "sb3_contrib")
@@ -63,20 +64,15 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         stack += [env.game.env, env.game.env.unwrapped]
     limits = [time_limit_of(each) or 0 for each in stacks]
     time_limit = max(limits) if all(limits) else None
-    homes = [_top_level(type(layer).__module__) for layer in stack]
     named = [*spec.imports, *(wrapper.reference for wrapper in spec.wrappers + spec.vec_wrappers)]
     named += ["pettingzoo"] if game else []
     vector = None
     if isinstance(env, VectorSlots):
         vector = env.describe()
         named += [type(part).__module__ for part in env.parts()]
-    needed = {*homes, *map(_top_level, named), *_simulators_of(stack)} - {"farm", "__main__", "builtins"}
-    stock = homes[-1] in _STOCK and {*homes, *needed} <= {*_TRUSTED, *_SIMULATORS}
-    stock = stock and not (spec.factory or is_reference(spec.id))
-    code = {} if stock else imported_code()
-    own = {Path(path).parts[0].removesuffix(".py") for path in code}
-    modules = sorted(name for name in needed - own if name in sys.modules)
+    stock, modules, code = _origins(spec, stack, named)
     registered = gym.registry.get(spec.id)
+    arguments = registered.kwargs if registered else {}
     info = EnvInfo(
         observations=Space.of(env.observation_space),
         actions=Space.of(env.action_space),
@@ -86,9 +82,7 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
         uncounted_wrappers=uncounted_wrappers(stack[0], instance.score.layer) if instance.score else [],
         stock=stock,
         bare=bool(registered) and all(type(layer) in _ADDED_BY_MAKE for layer in stack[:-1]),
-        registered_arguments={key: repr(value) for key, value in registered.kwargs.items()}
-        if registered
-        else {},
+        registered_arguments={key: repr(value) for key, value in arguments.items()},
         stock_match=stock_match(env, time_limit) if spec.factory else None,
         array=is_array_env(env),
         vector=vector,
@@ -109,6 +103,18 @@ def inspect_env(spec: EnvSpec, keep: bool = False) -> EnvInfo:
     if not keep:
         drop_instance()
     return info
+
+
+def _origins(spec: EnvSpec, stack: list[Any], named: list[str]) -> tuple[bool, list[str], dict[str, FileRef]]:
+    """Whether all its code is that of known libraries, the installed modules it needs, and the user's own."""
+    homes = [_top_level(type(layer).__module__) for layer in stack]
+    needed = {*homes, *map(_top_level, named), *_simulators_of(stack)} - {"farm", "__main__", "builtins"}
+    stock = homes[-1] in _STOCK and {*homes, *needed} <= {*_TRUSTED, *_SIMULATORS}
+    stock = stock and not (spec.factory or is_reference(spec.id))
+    code = {} if stock else imported_code()
+    own = {Path(path).parts[0].removesuffix(".py") for path in code}
+    modules = sorted(name for name in needed - own if name in sys.modules)
+    return stock, modules, code
 
 
 def drop_instance() -> None:
@@ -135,7 +141,7 @@ def check_env(spec: EnvSpec, info: EnvInfo, max_steps: int) -> EnvInfo:
         is_spared = global_generators_state() == generators
         flaw = find_flaw(opener, spec, slots, first)
         if is_spared_at_first and not (is_spared or flaw or spec.seed_globals):
-            flaw = "global generators"  # On a path that the episodes which were played again did not take.
+            flaw = "global generators"  # In a branch that the episodes which were played again missed.
         if flaw == "one per process" and _excludes_other_processes(spec):
             flaw = "one per machine"
         repeats_start = spec.fresh and not info.stock and moves_on_reset(opener, spec, first[0].script)

@@ -64,7 +64,9 @@ class Instance:
         if self._draws_arguments:
             self.close()
             self._make(arguments_at(self._spec.conditions, seed))
-        self.used, self.lives_lost, self._seconds = True, 0, 0.0
+        self.used = True
+        self.lives_lost = 0
+        self._seconds = 0.0
         if self._is_mixture:
             self._use(self.env.choose(seed))
         if self._spec.seed_globals:

@@ -71,7 +71,9 @@ class Outcomes:
 
     def fail(self, index: int, reason: str) -> None:
         """Leaves nothing of the episode, so that the row is the same however it failed."""
-        self.returns[index], self.lengths[index], self.status[index] = np.nan, 0, FAILED
+        self.returns[index] = np.nan
+        self.lengths[index] = 0
+        self.status[index] = FAILED
         self.failures[index] = reason
         self.clear(index)
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -22,7 +22,7 @@ Setting = tuple[str, str, str, Any]
 """A module, the name of a class or object in it or else nothing, an attribute, and its value."""
 
 
-def settings_of(named: Iterable[Any]) -> list[Setting]:
+def _settings_of(named: Iterable[Any]) -> list[Setting]:
     """The public plain values of the user's own modules that these classes, functions and modules lead to,
     and of the classes and objects of settings that those modules hold."""
     settings: list[Setting] = []
@@ -36,25 +36,34 @@ def settings_of(named: Iterable[Any]) -> list[Setting]:
 
 def with_settings(make: Any) -> Any:
     """What to pickle in place of a function or class that makes an environment."""
-    file = io.BytesIO()
-    writer = _NotingPickler(file)
     try:
-        writer.dump(make)
+        pickled, settings = SettingsPickler.pickle(make)
     except Exception:
         return make  # Saving it gives the message.
-    settings = settings_of(writer.named)
-    return WithSettings(settings, file.getvalue()) if settings else make
+    return WithSettings(settings, pickled) if settings else make
 
 
-class _NotingPickler(cloudpickle.Pickler):
+class SettingsPickler(cloudpickle.Pickler):
+    """Also finds the settings behind what the pickle names."""
+
+    followed: ClassVar[tuple[type, ...]] = _NAMED
+    """The kinds of object whose modules are searched."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.named: list[Any] = []
+        self._named: list[Any] = []
 
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, _NAMED):
-            self.named.append(obj)
-        return super().reducer_override(obj)
+    @classmethod
+    def pickle(cls, thing: Any) -> tuple[bytes, list[Setting]]:
+        file = io.BytesIO()
+        writer = cls(file)
+        writer.dump(thing)
+        return file.getvalue(), _settings_of(writer._named)
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, self.followed):
+            self._named.append(thing)
+        return super().reducer_override(thing)
 
 
 class WithSettings:

@@ -12,7 +12,7 @@ from farm.spaces import Observations
 class ArrayEnv(Protocol):
     """Holds `num_slots` independent episodes and steps any of them together.
 
-    A slot's course must depend on its seed and actions alone. Nothing resets by itself. Each method takes
+    A slot's episode must depend on its seed and actions alone. Nothing resets by itself. Each method takes
     the slots to work on, as increasing integers, and returns one entry for each.
 
     Three members are optional. `max_episode_steps` cuts episodes at that length, `action_masks(slots)` gives

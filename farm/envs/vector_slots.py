@@ -17,8 +17,8 @@ from farm.process.watchdog import starting
 from farm.seeds import SEED_COUNT, seed_global_generators
 from farm.spaces import Observations, Space
 
-_TRIAL_SEED = 1_000_003
-_TRIAL_STEPS = 60
+_CHECK_SEED = 1_000_003
+_CHECK_STEPS = 60
 
 
 class VectorSlots(Slots):
@@ -172,13 +172,13 @@ class VectorSlots(Slots):
 
     def _trace(self, slot: int, neighbours: int) -> bytes:
         """A digest of one slot's first steps, among neighbours with other seeds and actions."""
-        seeds = [_TRIAL_SEED + neighbours * self.count + other for other in range(self.count)]
-        seeds[slot] = _TRIAL_SEED
+        seeds = [_CHECK_SEED + neighbours * self.count + other for other in range(self.count)]
+        seeds[slot] = _CHECK_SEED
         where = np.array([slot])
         space = copy.deepcopy(self.action_space)
-        space.seed(_TRIAL_SEED)
-        trace = hashlib.sha256(_bytes_of(_rows(self._start(seeds, _TRIAL_SEED + neighbours), where)))
-        for _ in range(_TRIAL_STEPS):
+        space.seed(_CHECK_SEED)
+        trace = hashlib.sha256(_bytes_of(_rows(self._start(seeds, _CHECK_SEED + neighbours), where)))
+        for _ in range(_CHECK_STEPS):
             action = space.sample()
             if self.vector.has_masks and self._actions.kind != "Box":
                 self.masks(where)

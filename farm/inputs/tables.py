@@ -46,7 +46,7 @@ class NumberTable:
     """Where each row stands in the file."""
     title: str
     """Whatever comes before the header."""
-    cautions: list[str]
+    warnings: list[str]
 
 
 def read_numbers(
@@ -63,7 +63,7 @@ def read_numbers(
         if header.count(_key(name)) > 1:
             raise BadInput(f"{path} has two columns named {name}. Remove or rename one.")
     rows = _rows(path, text, len(title) + 1, delimiter, header)
-    cautions = _drop_half_written(path, rows, len(header), places, ended=text.endswith("\n"))
+    warnings = _drop_half_written(path, rows, len(header), places, ended=text.endswith("\n"))
     for row in rows:
         _check_shape(path, row, len(header), max(places.values()))
     lines = np.array([line for line, _ in rows], int)
@@ -73,7 +73,7 @@ def read_numbers(
     columns = {name: np.full(len(rows), np.nan) for name in optional} | _numbers(
         path, cells, lines, delimiter
     )
-    return NumberTable(columns, lines, "".join(title), cautions)
+    return NumberTable(columns, lines, "".join(title), warnings)
 
 
 def read_records(path: Path, is_known: Callable[[str], object]) -> dict[int, dict[str, Any]] | None:
@@ -216,8 +216,10 @@ def _numbers(
             "written as the others are. Correct it, or leave the cell empty."
         )
     other = next((r for r in others if not any(np.isinf(column).any() for column in r.values())), best)
-    if doubts := [(row, name) for name in best for row in np.flatnonzero(abs(best[name] - other[name]) > 0)]:
-        row, name = min(doubts)
+    if ambiguous := [
+        (row, name) for name in best for row in np.flatnonzero(abs(best[name] - other[name]) > 0)
+    ]:
+        row, name = min(ambiguous)
         raise BadInput(
             f"{path}, line {lines[row]}: {name} is {cells[name][row]!r}, which may be {best[name][row]:g} or "
             f"{other[name][row]:g}. Save the file with commas between cells, decimal points and no thousands "

@@ -205,7 +205,9 @@ def _across_episodes(
 
 def _forward_few(plan: SimpleNamespace, count: Value) -> None:
     """Activations are (episode, feature) here, and are transposed for those who read them later."""
-    source_at, feature_stride, episode_stride = Variable(0), Variable(TILE), Variable(1)
+    source_at = Variable(0)
+    feature_stride = Variable(TILE)
+    episode_stride = Variable(1)
     for index in loop(plan.depth):
         row = _read_row(plan, index)
         target_at = plan.spare_at + (index & 1) * plan.widest * LANES

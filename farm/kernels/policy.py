@@ -94,7 +94,9 @@ class PackedPolicy:
             fields = {**self._plan.fields, **_PLAIN, "forward": dense.forward.address if layers else 0}
         self._states = np.zeros((0, fields["states"]), np.float32)
         _check_fit(head, kind, parts, choices, outputs, latents)
-        self._inputs, self._choices, self._parts = inputs, choices, parts
+        self._inputs = inputs
+        self._choices = choices
+        self._parts = parts
         self._shape, self.dtype = (-1, *space.shape), np.dtype(space.dtype if dtype is None else dtype)
         if self.dtype.kind != "f":
             # The largest int64 rounds up as a float64, and would not fit again.

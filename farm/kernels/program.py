@@ -52,7 +52,9 @@ class _Calls:
     """A kernel and its record for each step of a program. Compiled code checks no bounds, so this does."""
 
     def __init__(self, program: Program, memory: np.ndarray, stride: int) -> None:
-        self._memory, self._stride, self._size = memory, stride, program.size
+        self._memory = memory
+        self._stride = stride
+        self._size = program.size
         self._calls: list[tuple[Kernel, Packed]] = []
         self._cells(0, program.inputs + program.initial_state.size)
         self._cells(program.outputs_at, program.outputs)

@@ -24,7 +24,10 @@ class Chooser:
     def __init__(
         self, kind: str, is_sampled: bool, policy: SimpleNamespace, first: Value, seeds: Value, steps: Value
     ) -> None:
-        self._kind, self._is_sampled, self._policy, self._seeds = kind, is_sampled, policy, seeds
+        self._kind = kind
+        self._is_sampled = is_sampled
+        self._policy = policy
+        self._seeds = seeds
         self._outputs: Pointer = policy.memory + (policy.outputs_at + first)
         self._latent: Pointer = policy.memory + (policy.latent_at + first)
         self._masks: Pointer = policy.masks + first
@@ -141,7 +144,9 @@ def _pick(weight_of: Callable[[Value], Value], size: Value, chance: Value) -> Va
     total = _lanes(0, float)
     for choice in loop(size):
         total.set(total + weight_of(choice))
-    threshold, before, picked = total * chance, _lanes(0, float), _lanes(0, np.int32)
+    threshold = total * chance
+    before = _lanes(0, float)
+    picked = _lanes(0, np.int32)
     for choice in loop(size):
         weight = weight_of(choice)
         picked.set(where((weight > 0) & (before <= threshold), choice.astype(np.int32), picked))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from farm.policies.device import torch_generators
+from farm.seeds import seed_python_and_numpy
 
 _MOST_SEARCHED = 5000
 _LONGEST_SEARCHED = 64
@@ -33,9 +34,8 @@ def borrowed_generators() -> Iterator[None]:
 
 
 def seed_generators(seed: int) -> None:
-    """Python's, NumPy's, and torch's if it is loaded."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    """Those that `borrowed_generators` puts back. `torch.manual_seed` is too slow to call on every step."""
+    seed_python_and_numpy(seed)
     for generator in torch_generators():
         generator.manual_seed(seed)
 
@@ -60,7 +60,9 @@ def own_generators(root: Any) -> list[Any]:
     kinds: tuple[type, ...] = (np.random.Generator, np.random.RandomState, random.Random)
     if torch := sys.modules.get("torch"):
         kinds += (torch.Generator,)
-    found, seen, waiting = [], {id(root): root}, deque([root])
+    found = []
+    seen = {id(root): root}
+    waiting = deque([root])
     while waiting and len(seen) < _MOST_SEARCHED:
         each = waiting.popleft()
         if isinstance(each, kinds) and not isinstance(each, random.SystemRandom):

@@ -19,7 +19,9 @@ def distinct_names(labels: Sequence[Label]) -> list[str]:
         for parts in clashing:
             shown[parts] += 1
     plain = [_name(label.parts, shown[label.parts]) for label in labels]
-    taken, seen, names = set(plain), Counter[str](), []
+    taken = set(plain)
+    seen = Counter[str]()
+    names = []
     for name in plain:
         seen[name] += 1
         while seen[name] > 1 and f"{name}#{seen[name]}" in taken:

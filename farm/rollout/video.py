@@ -39,7 +39,9 @@ class Video:
     """ffmpeg starts with the first frame, which sets the size."""
 
     def __init__(self, program: str, path: Path, log: IO[bytes]) -> None:
-        self._program, self._path, self._log = program, path, log
+        self._program = program
+        self._path = path
+        self._log = log
         self._ffmpeg: Any = None
         self._shape: tuple[int, ...] = ()
 

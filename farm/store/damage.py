@@ -47,7 +47,7 @@ def require_sound(database: Database) -> None:
         records.close()
         if verified and database.select("PRAGMA main.integrity_check(1)") == [("ok",)]:
             return
-    raise Damaged(database.path, _Survey(database).describe())
+    raise Damaged(database.path, _DamageScan(database).describe())
 
 
 def make_writable(path: Path) -> str:
@@ -63,20 +63,20 @@ def make_writable(path: Path) -> str:
             damaged = False
         except Damaged:
             damaged = True
-        survey = _Survey(old)
+        scan = _DamageScan(old)
         try:
             with replacing(path) as partial:
                 with contextlib.closing(Database(partial, "rwc")) as new:
-                    new.apply(survey.inserts())
+                    new.apply(scan.inserts())
                 shutil.copymode(path, partial)
                 if damaged:
                     _keep_original(path)
         except OSError as error:
             raise RunStopped(f"Cannot rebuild {path}: {error.strerror}. It is as it was.") from error
-    return survey.describe() if damaged else ""
+    return scan.describe() if damaged else ""
 
 
-class _Survey:
+class _DamageScan:
     """Which records of a file are lost, and which can be kept."""
 
     def __init__(self, database: Database) -> None:

@@ -21,7 +21,10 @@ from farm.store.results import Activity, Results
 from farm.work import FileRef
 
 FORMAT = 2
-_MANIFEST, _RESULTS, _LOCK, _FILES = "run.json", "results.sqlite", "lock", "files"
+_MANIFEST = "run.json"
+_RESULTS = "results.sqlite"
+_LOCK = "lock"
+_FILES = "files"
 _MOST_MANIFEST_BYTES = 2**28
 
 

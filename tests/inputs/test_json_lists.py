@@ -4,8 +4,8 @@ import random
 import pytest
 
 from farm.errors import BadInput
-from farm.inputs import text as text_files
-from farm.inputs.text import read_json_list
+from farm.inputs import json_lists
+from farm.inputs.json_lists import read_json_list
 
 ITEMS = [{"id": "\u00e9 ], {", "rows": [1, 20, 300]}, 12345, -1.5e-7, [], "x", None, {"a": {"b": [True]}}]
 
@@ -17,6 +17,12 @@ def test_any_encoding_and_line_end_reads_alike(tmp_path, encoding):
     assert list(read_json_list(tmp_path / "a")) == ITEMS
 
 
+def test_all_that_python_writes_is_read(tmp_path):
+    items = [float("inf"), "half an emoji: \ud83d", 2**70]
+    (tmp_path / "a").write_text(json.dumps(items))
+    assert list(read_json_list(tmp_path / "a")) == items
+
+
 def test_fuzzed_text_reads_as_the_standard_library_reads_it_at_any_chunk_size(tmp_path, monkeypatch):
     source, valid = random.Random(0), 0
     for _ in range(800):
@@ -24,7 +30,7 @@ def test_fuzzed_text_reads_as_the_standard_library_reads_it_at_any_chunk_size(tm
         place = source.randrange(len(text) + 1)
         text = text[:place] + source.choice([*'[]{},"1e. \n', "", ""]) + text[place + source.randrange(2) :]
         (tmp_path / "a").write_text(text)
-        monkeypatch.setattr(text_files, "_CHUNK", source.randint(1, 40))
+        monkeypatch.setattr(json_lists, "_CHUNK", source.randint(1, 40))
         try:
             expected = json.loads(text)
         except ValueError:
@@ -49,8 +55,8 @@ def test_fuzzed_text_reads_as_the_standard_library_reads_it_at_any_chunk_size(tm
     ids=range(4),
 )
 def test_a_fault_is_placed(tmp_path, monkeypatch, text, cause):
-    monkeypatch.setattr(text_files, "_CHUNK", 16)
-    monkeypatch.setattr(text_files, "MOST_ITEM_CHARACTERS", 4096)
+    monkeypatch.setattr(json_lists, "_CHUNK", 16)
+    monkeypatch.setattr(json_lists, "MOST_ITEM_CHARACTERS", 4096)
     (tmp_path / "a").write_text(text)
     with pytest.raises(BadInput, match=cause):
         list(read_json_list(tmp_path / "a"))

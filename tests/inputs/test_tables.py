@@ -46,7 +46,7 @@ def assert_clean(table):
 def test_files_as_people_save_them_read_like_the_clean_one(read, text):
     table = read(text)
     assert_clean(table)
-    assert table.cautions == []
+    assert table.warnings == []
     assert np.isnan(table.columns["opt_step"]).all()
 
 
@@ -58,7 +58,7 @@ def test_utf_16(read):
 def test_a_half_written_last_line_is_left_out(read, last):
     table = read(CLEAN + last)
     assert_clean(table)
-    assert "line 5 is half written" in table.cautions[0]
+    assert "line 5 is half written" in table.warnings[0]
 
 
 def test_a_file_cut_anywhere_gives_no_wrong_number_in_silence(read):
@@ -66,7 +66,7 @@ def test_a_file_cut_anywhere_gives_no_wrong_number_in_silence(read):
     for cut in range(len("frame,total_reward"), len(text)):
         table = read(text[:cut])
         returns = table.columns["total_reward"].tolist()
-        assert returns == [-12.5, 1.5e-07, 250][: len(returns)] or "cut short" in table.cautions[0]
+        assert returns == [-12.5, 1.5e-07, 250][: len(returns)] or "cut short" in table.warnings[0]
 
 
 @pytest.mark.parametrize(

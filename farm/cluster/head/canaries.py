@@ -102,7 +102,7 @@ class Canaries:
 class DeviceChecks:
     """Lets workers of the other kind of device into each task for which they give the very same bits.
 
-    A host is tried on one task at a time, and on no more once it has differed.
+    A host is checked on one task at a time, and on no more once it has differed.
     """
 
     def __init__(self, scheduler: Scheduler, placement: Placement) -> None:
@@ -110,7 +110,7 @@ class DeviceChecks:
         self._placement = placement
         self._tasks: dict[Work, Task] = {}
         self._references: dict[Work, Order] = {}
-        self._trials: dict[HostSession, Order] = {}
+        self._pending: dict[HostSession, Order] = {}
         self._digests: dict[Order, dict[str, str] | None] = {}
         self._matched: set[tuple[Work, HostSession]] = set()
         self._differed: set[HostSession] = set()
@@ -142,25 +142,25 @@ class DeviceChecks:
         return ended
 
     def _conclude(self, session: HostSession) -> bool | None:
-        trial = self._trials.get(session)
-        if trial is None:
+        pending = self._pending.get(session)
+        if pending is None:
             return None
-        found = self._digests[trial]
-        wanted = self._digests[self._references[trial.work]]
+        found = self._digests[pending]
+        wanted = self._digests[self._references[pending.work]]
         if found is None or wanted is None:
             return None
-        del self._trials[session]
+        del self._pending[session]
         if RAW_OUTPUTS in wanted and found == wanted:
-            self._matched.add((trial.work, session))
-            self._placement.admit(trial.work, session)
+            self._matched.add((pending.work, session))
+            self._placement.admit(pending.work, session)
             return True
         self._differed.add(session)
         return False
 
     def _begin(self, session: HostSession, slot: Slot, hosts: list[HostSession]) -> None:
-        trial = self._trials.get(session)
+        pending = self._pending.get(session)
         due = (work for work in self._tasks if work.queue and (work, session) not in self._matched)
-        work = trial.work if trial else next(due, None)
+        work = pending.work if pending else next(due, None)
         if work is None:
             return
         if self._is_lacking(self._references.get(work)):
@@ -168,8 +168,8 @@ class DeviceChecks:
             if (reference := next(filter(work.allows, own), None)) is None:
                 return
             self._references[work] = self._probe(work, reference)
-        if self._is_lacking(trial):
-            self._trials[session] = self._probe(work, slot)
+        if self._is_lacking(pending):
+            self._pending[session] = self._probe(work, slot)
 
     def _is_lacking(self, order: Order | None) -> bool:
         """It was never given out, or its worker has gone."""

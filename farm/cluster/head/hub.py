@@ -174,7 +174,9 @@ class Hub:
                 self._drop(session, "lost", f"it sent a malformed message ({error})")
 
     def _take(self, session: HostSession, message: wire.Message) -> None:
-        scheduler, host, now = self._scheduler, session.host, self._now
+        scheduler = self._scheduler
+        host = session.host
+        now = self._now
         match message:
             case wire.Done() if self._run:
                 self._run.take_rows(session, message, now)

@@ -126,7 +126,10 @@ class Roster:
 
     def enrol(self, session: HostSession, host: Host) -> None:
         record = self.records[session.launcher.name] if session.launcher else self.vacant(session.hello.name)
-        session.record, session.host, session.joined, record.session = record, host, True, session
+        session.record = record
+        session.host = host
+        session.joined = True
+        record.session = session
         self.by_host[host] = session
 
     def remove(self, session: HostSession, absence: str) -> None:

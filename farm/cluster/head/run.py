@@ -81,7 +81,7 @@ class Catalogue:
         if session.launcher:
             session.launcher.given_work = True
         where = (lease.id, lease.order.id, entry.number, lease.slot.index, lease.start, lease.stop)
-        session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.trial, compares_devices))
+        session.lane.send(wire.Assign(*where, self._pack_inputs(lease), lease.isolated, compares_devices))
 
     def read(self, fetch: wire.Fetch) -> wire.Chunk:
         data = None

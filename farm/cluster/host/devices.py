@@ -1,4 +1,4 @@
-"""A host's hardware: how its workers are dealt over its GPUs, and what in it can change a result."""
+"""A host's hardware: how its workers are spread over its GPUs, and what in it can change a result."""
 
 import contextlib
 import os
@@ -62,21 +62,21 @@ def allot(share: Share) -> Allotment:
         return Allotment((None,) * (usable_cores() if share.workers is None else share.workers))
     granted = _granted_gpus(_installed_gpus())
     places = [int(place) for place in share.device.partition(":")[2].split(",") if place]
-    dealt: list[Gpu] = []
+    assigned: list[Gpu] = []
     trouble = ""
     if max(places, default=0) < len(granted):
-        dealt = ([granted[place] for place in places] or granted) * share.workers_per_gpu
-        dealt = dealt[: share.workers]
+        assigned = ([granted[place] for place in places] or granted) * share.workers_per_gpu
+        assigned = assigned[: share.workers]
     else:
         found = counted(len(granted), "GPU") + ", numbered from 0" if granted else "no GPU"
         limit = os.environ.get("CUDA_VISIBLE_DEVICES")
         source = "nvidia-smi shows" if limit is None else f"CUDA_VISIBLE_DEVICES={limit!r} grants"
         trouble = f"{share.device} was asked for, but {source} {found}"
-    names = tuple(gpu.name for gpu in dealt)
-    models = tuple(gpu.model for gpu in dealt)
+    names = tuple(gpu.name for gpu in assigned)
+    models = tuple(gpu.model for gpu in assigned)
     if share.workers is None:
-        return Allotment(names, models, max(0, usable_cores() - len(dealt)), trouble)
-    return Allotment(names + (None,) * (share.workers - len(dealt)), models, 0, trouble)
+        return Allotment(names, models, max(0, usable_cores() - len(assigned)), trouble)
+    return Allotment(names + (None,) * (share.workers - len(assigned)), models, 0, trouble)
 
 
 def describe_workers(options: ClusterOptions, on_gpu: bool) -> str:

@@ -259,7 +259,7 @@ class WorkerPool:
         """Returns the leases that were given up to make room for a new process."""
         index = assign.worker
         dropped = []
-        if index in self._workers and assign.trial and self._workers[index].used:
+        if index in self._workers and assign.isolated and self._workers[index].used:
             dropped = self._retire(index)
         if index not in self._workers:
             self._add(index)

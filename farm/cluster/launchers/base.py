@@ -21,7 +21,7 @@ from farm.process.python import python_command
 
 SUPERVISOR = ("farm.cluster.host.launched", "serve")
 _FIRST_TRIES = 2
-_BENEFIT_OF_DOUBT = 10
+_TRIES_FACTOR_ONCE_JOINED = 10
 """Settings that have worked get this many times the tries, to outlast a restart of the cluster."""
 _LONGEST_PAUSE_SECONDS = 30.0
 _SHORT_STAY_SECONDS = 30.0
@@ -132,7 +132,7 @@ class Launcher(ABC):
                 fruitless = 0
             elif self.joined and not ended.blameless and self._ended_in_vain():
                 fruitless += 1
-            tries = self.most_failures * (_BENEFIT_OF_DOUBT if ever_joined else 1)
+            tries = self.most_failures * (_TRIES_FACTOR_ONCE_JOINED if ever_joined else 1)
             final = ended.final or failures >= tries or fruitless > self.most_failures
             expected = not final and (ever_joined or failures < _FIRST_TRIES)
             self._mailbox.request(LaunchEnded(self.name, ended.reason, self.joined, expected))

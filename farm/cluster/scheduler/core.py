@@ -13,12 +13,12 @@ from farm.cluster.scheduler.state import (
     Grant,
     Host,
     Lease,
+    LeaseTable,
     Order,
     Pace,
     Piece,
     Revoke,
     Slot,
-    Slots,
     Unfit,
     Work,
 )
@@ -37,7 +37,7 @@ class Scheduler:
         self.orders: dict[int, Order] = {}
         self.unfinished = 0
         self._ids = itertools.count(1)
-        self._slots = Slots()
+        self._slots = LeaseTable()
         self._backlog = Backlog()
         self._probes: list[Piece] = []
         self._commands: list[Command] = []
@@ -133,14 +133,14 @@ class Scheduler:
         new = []
         if order and (order.only is None or order.only.host is host):
             order.work.proven.add(host)
-            order.work.doubted.pop(host, None)
+            order.work.only_crashed.pop(host, None)
             new = self._settle(order, *span)
         if lease:
             lease.slot.failed_starts = 0
             self._requeue(lease)
-            for twin in lease.twins:
-                if not twin.order.missing.within(twin.start, twin.stop):
-                    self._revoke(twin)
+            for duplicate in lease.duplicates:
+                if not duplicate.order.missing.within(duplicate.start, duplicate.stop):
+                    self._revoke(duplicate)
         return new
 
     def measure(self, host: Host, lease_id: int, seconds: float, build_seconds: float, size: int) -> None:
@@ -174,7 +174,7 @@ class Scheduler:
         """The machine failed the worker that held this lease, so none of its units is blamed."""
         if lease := self._slots.end_lease(host, lease_id, now):
             lease.slot.fresh = True
-            if lease.cancelled or lease.trial or lease.order.only:
+            if lease.cancelled or lease.isolated or lease.order.only:
                 self._requeue(lease)
             else:
                 self._backlog.postpone(lease.order, lease.start, lease.stop)
@@ -183,7 +183,7 @@ class Scheduler:
         """What to do now. Without `credit`, no batch is given out."""
         if credit:
             self._grant_probes(now)
-            self._grant_trials(now)
+            self._grant_suspects(now)
             self._grant_batches(now)
             if self.may_rescue and now >= self._next_rescue:
                 self._rescue(now)
@@ -214,7 +214,7 @@ class Scheduler:
         piece = Piece(lease.order, lease.start, lease.stop)
         if lease.order.only:
             self._probes.append(piece)
-        elif lease.trial:
+        elif lease.isolated:
             self._backlog.suspects.append(piece)
         else:
             self._backlog.put_back(*piece)
@@ -225,8 +225,10 @@ class Scheduler:
             self._commands.append(Revoke(lease))
 
     def _blame(self, lease: Lease, unit: int, reason: str) -> None:
-        order, work, host = lease.order, lease.order.work, lease.slot.host
-        if lease.trial or order.only:
+        order = lease.order
+        work = lease.order.work
+        host = lease.slot.host
+        if lease.isolated or order.only:
             order.strikes[lease.start] = order.strikes.get(lease.start, 0) + 1
             if order.strikes[lease.start] >= STRIKES:
                 for span in self._settle(order, lease.start, lease.stop):
@@ -235,14 +237,14 @@ class Scheduler:
         else:
             self._backlog.split(order, lease.start, lease.stop, unit)
         if host not in work.proven:
-            alone = work.doubted.setdefault(host, set())
+            alone = work.only_crashed.setdefault(host, set())
             if lease.stop - lease.start <= work.grain:
                 alone.add(lease.start)
             if len(alone) >= HOPELESS_UNITS and (work.proven or not work.scattered):
                 self._commands.append(Unfit(host, work, reason, at_start=False))
 
-    def _grant(self, slot: Slot, piece: Piece, now: float, trial: bool = False) -> Lease:
-        lease = Lease(next(self._ids), slot, *piece, trial=trial)
+    def _grant(self, slot: Slot, piece: Piece, now: float, isolated: bool = False) -> Lease:
+        lease = Lease(next(self._ids), slot, *piece, isolated=isolated)
         work = piece.order.work
         if slot.recent[:1] != [work]:
             slot.recent = [work, *(other for other in slot.recent if other is not work)][:RUNNERS_KEPT]
@@ -261,12 +263,12 @@ class Scheduler:
             else:
                 self._probes.append(piece)
 
-    def _grant_trials(self, now: float) -> None:
+    def _grant_suspects(self, now: float) -> None:
         if self._backlog.suspects:
-            # A trial needs a new process, and the slot that has just lost one has it already.
+            # A suspect needs a new process, and the slot that has just lost one has it already.
             for slot in sorted(self._slots.idle, key=lambda slot: not slot.fresh):
                 if piece := self._backlog.take_suspect(slot):
-                    self._grant(slot, piece, now, trial=True)
+                    self._grant(slot, piece, now, isolated=True)
 
     def _grant_batches(self, now: float) -> None:
         for slots in (self._slots.idle, self._slots.without_next):
@@ -294,9 +296,9 @@ class Scheduler:
                 continue
             copies = self._copy(lease, allowed[:each], now)
             if lease is lease.slot.leases[0]:
-                lease.twins = copies
+                lease.duplicates = copies
                 for copy in copies:
-                    copy.twins = [lease]
+                    copy.duplicates = [lease]
             else:
                 self._revoke(lease)
 

@@ -16,7 +16,7 @@ WORTHWHILE_SECONDS = 0.03
 def batch_size(order: Order, slot: Slot, queued_share: float, unfinished_share: float) -> int:
     """The shares are this worker's part, by speed, of the units not yet leased and not yet finished."""
     work = order.work
-    if slot.host in work.doubted:
+    if slot.host in work.only_crashed:
         return work.grain
     size = floor = float(work.least_batch)
     if work.typical.batches:
@@ -48,7 +48,7 @@ def stragglers(busy: Iterable[Slot], helper: Slot, now: float) -> list[Lease]:
             expected = _seconds(lease, slot)
             # A batch that is overdue is expected to need as long again.
             ends_in += expected if place else abs(expected - (now - slot.busy_since))
-            if lease.cancelled or lease.trial or lease.twins or lease.order.only:
+            if lease.cancelled or lease.isolated or lease.duplicates or lease.order.only:
                 continue
             if not place and not lease.order.work.typical.batches:
                 continue

@@ -48,7 +48,7 @@ class Work:
     row_bytes: float = 0.0
     proven: set["Host"] = field(default_factory=set)
     """Hosts that have finished a batch of it."""
-    doubted: dict["Host", set[int]] = field(default_factory=dict)
+    only_crashed: dict["Host", set[int]] = field(default_factory=dict)
     """Hosts on which it has only crashed, with the units that did so alone."""
     scattered: bool = False
     """Its units are what an earlier run left over, so they may well all be the ones that crash."""
@@ -112,10 +112,10 @@ class Lease:
     order: Order
     start: int
     stop: int
-    trial: bool = False
+    isolated: bool = False
     """A suspect unit, alone in a new worker."""
     cancelled: bool = False
-    twins: list["Lease"] = field(default_factory=list)
+    duplicates: list["Lease"] = field(default_factory=list)
 
 
 class Grant(NamedTuple):
@@ -146,7 +146,7 @@ class Unfit(NamedTuple):
 Command = Grant | Revoke | GiveUp | Unfit
 
 
-class Slots:
+class LeaseTable:
     """Every worker's leases, filed by how much credit the worker has left."""
 
     def __init__(self) -> None:

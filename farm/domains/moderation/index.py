@@ -15,7 +15,7 @@ import numpy as np
 from farm.errors import BadInput
 from farm.files import cache_folder, replacing, write_whole
 from farm.inputs.digests import file_ref
-from farm.inputs.text import read_json_list
+from farm.inputs.json_lists import read_json_list
 from farm.work import FileRef
 
 MOST_LANGUAGES = 1000

@@ -31,7 +31,7 @@ _ABOUT_THE_POOL = (
     "env_seed",
     "gym_reset_return_info",
 )
-_TRIAL_SEEDS, _TRIAL_STEPS = (1_000_003, 1_000_033, 1_000_037), 50
+_CHECK_SEEDS, _CHECK_STEPS = (1_000_003, 1_000_033, 1_000_037), 50
 
 
 class EnvPoolBackend(Backend):
@@ -160,7 +160,7 @@ def inspect_pool(spec: EnvSpec, info: EnvInfo) -> EnvInfo:
 
 def _open(spec: EnvSpec) -> PooledSlots:
     try:
-        return PooledSlots(spec, len(_TRIAL_SEEDS))
+        return PooledSlots(spec, len(_CHECK_SEEDS))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise BadInput(f"EnvPool cannot make {spec.id} with {spec.arguments}: {cause}. {_DROP}") from error
@@ -169,7 +169,7 @@ def _open(spec: EnvSpec) -> PooledSlots:
 def _repeats(slots: PooledSlots) -> bool:
     """Whether episodes go the same way alone as side by side."""
     slots.action_space.seed(0)
-    actions = [slots.action_space.sample() for _ in range(_TRIAL_STEPS)]
+    actions = [slots.action_space.sample() for _ in range(_CHECK_STEPS)]
 
     def play(seeds: Sequence[int]) -> np.ndarray:
         where = np.arange(len(seeds))
@@ -177,4 +177,4 @@ def _repeats(slots: PooledSlots) -> bool:
         seen += [slots.step(where, np.array([action] * len(seeds)))[0] for action in actions]
         return np.array(seen)
 
-    return np.array_equal(play(_TRIAL_SEEDS), np.concatenate([play([seed]) for seed in _TRIAL_SEEDS], axis=1))
+    return np.array_equal(play(_CHECK_SEEDS), np.concatenate([play([seed]) for seed in _CHECK_SEEDS], axis=1))

@@ -42,11 +42,9 @@ class ArrayBackend(GymnasiumBackend):
     engine = "array"
 
     def obstacle(self, spec: "RolloutSpec") -> str | None:
-        return (
-            None
-            if spec.info.array and not spec.info.vector
-            else f"{spec.env.id} is not an array environment."
-        )
+        if spec.info.vector or not spec.info.array:
+            return f"{spec.env.id} is not an array environment."
+        return None
 
     def open_for_video(self, spec: "RolloutSpec", factory: Path | None, count: int) -> Slots:
         raise BadInput(f"{spec.env.id} is an array environment, which cannot render. Drop --video.")

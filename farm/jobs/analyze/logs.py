@@ -181,7 +181,7 @@ def _read_session(path: Path, name: str, reading: Reading) -> Session:
     column = "total_reward" if reading.score == "return" else reading.score
     table = read_numbers(path, ["frame", column], ["opt_step"])
     warnings = reading.warnings
-    warnings += table.cautions
+    warnings += table.warnings
     frames = table.columns["frame"]
     if len(wrong := table.lines[~(frames >= 0)]):
         raise BadInput(f"{path}, line {wrong[0]}: the frame is empty or negative. Fix or remove that line.")

@@ -101,7 +101,7 @@ def _read(path: Path, reading: Reading) -> _Monitor | None:
         if reading.score in _COLUMNS:
             raise
         raise MissingScore(f"{path} has no column {column}. Monitor's info_keywords adds one.") from error
-    reading.warnings += table.cautions
+    reading.warnings += table.warnings
     if len(wrong := table.lines[~(table.columns["l"] > 0)]):
         raise BadInput(f"{path}, line {wrong[0]}: the episode has no length. Fix or remove that line.")
     if not len(table.lines):

@@ -51,7 +51,7 @@ def is_progress(path: Path) -> bool:
 
 def read_progress(path: Path, reading: Reading) -> Scalar:
     table = read_numbers(path, [_STEPS], _tags(reading))
-    reading.warnings += table.cautions
+    reading.warnings += table.warnings
     steps = table.columns[_STEPS]
     series = {}
     for tag in _tags(reading):

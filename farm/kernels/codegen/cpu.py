@@ -21,8 +21,9 @@ NAME, FEATURES = _name_and_features()
 
 _ENABLED = set(FEATURES.split(","))
 _IS_X86 = TRIPLE.startswith("x86")
+_NARROW_LANES = 8 if _ENABLED & {"+avx", "+avx2"} else 4
 
 HAS_FMA = not _IS_X86 or bool(_ENABLED & {"+fma", "+avx512f"})
-LANES = 16 if "+avx512f" in _ENABLED else 8 if _ENABLED & {"+avx", "+avx2"} else 4
+LANES = 16 if "+avx512f" in _ENABLED else _NARROW_LANES
 """How many float32 values a vector register holds. Every vector has this many elements, whatever its type."""
 REGISTERS = 16 if _IS_X86 and LANES < 16 else 32

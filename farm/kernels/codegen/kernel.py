@@ -40,7 +40,9 @@ class Kernel:
         variant: tuple = (),
         sources: Sequence[Path] = (),
     ) -> None:
-        self._body, self._parameters, self._variant = body, parameters, variant
+        self._body = body
+        self._parameters = parameters
+        self._variant = variant
         self._key = [
             body.__qualname__,
             repr(variant),
@@ -54,15 +56,7 @@ class Kernel:
     @cached_property
     def call(self) -> Callable[..., int]:
         """Releases the GIL. The caller answers for each array's type, layout and length."""
-        kinds = [
-            ctypes.c_int64
-            if kind is int
-            else ctypes.py_object
-            if isinstance(kind, Array)
-            else ctypes.c_char_p
-            for kind in self._parameters
-        ]
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self.address)
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *map(_c_type, self._parameters))(self.address)
 
     def _trace(self) -> str:
         module = ir.Module()
@@ -137,3 +131,9 @@ def _load(machine_code: bytes) -> llvm.ExecutionEngine:
     engine.finalize_object()
     _ENGINES.append(engine)
     return engine
+
+
+def _c_type(kind: Any) -> Any:
+    if kind is int:
+        return ctypes.c_int64
+    return ctypes.py_object if isinstance(kind, Array) else ctypes.c_char_p

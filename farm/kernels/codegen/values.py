@@ -90,8 +90,10 @@ class Value:
             name = {"f": "fpext" if grows else "fptrunc", "i": "fptosi", "u": "fptoui"}[new.kind]
         elif new.kind == "f":
             name = "sitofp" if old.kind == "i" else "uitofp"
+        elif grows:
+            name = "sext" if old.kind == "i" else "zext"
         else:
-            name = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
+            name = "trunc"
         return Value(getattr(BUILDER.get(), name)(self.code, llvm_type(new, self.is_vector)), new)
 
     def view(self, dtype: Any) -> "Value":
@@ -100,7 +102,9 @@ class Value:
     def broadcast(self) -> "Value":
         if self.is_vector:
             return self
-        builder, code, kind = BUILDER.get(), self.code, llvm_type(self.dtype, True)
+        builder = BUILDER.get()
+        code = self.code
+        kind = llvm_type(self.dtype, True)
         if isinstance(code, ir.Constant):
             return Value(kind([code] * cpu.LANES), self.dtype)
         first = builder.insert_element(kind(None), code, ir.IntType(32)(0))

@@ -175,7 +175,9 @@ class TorchModel(Model):
         self, tracer: Tracer, graph: Graph, used: nn.Module, reset: str
     ) -> dict[str, list[Tensor]]:
         """Whatever steps have changed is state. A state that starts as None is taken to start as zeros."""
-        now, start, states = Attributes(used), Attributes(self._fresh(reset)), {}
+        now = Attributes(used)
+        start = Attributes(self._fresh(reset))
+        states = {}
         for key in now.changed_from(start):
             tensors, initial = leaves(now.get(key)), leaves(start.get(key))
             if not all(isinstance(each, torch.Tensor) for each in (*tensors, *initial)):

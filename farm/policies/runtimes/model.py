@@ -100,7 +100,9 @@ class ModelActor:
     ) -> None:
         assert policy.observations and policy.actions
         self.uses_masks = policy.uses_masks
-        self._model, self._wiring, self._reading = model, wiring, reading
+        self._model = model
+        self._wiring = wiring
+        self._reading = reading
         self._observations, self._actions = policy.observations, policy.actions
         self._deterministic = deterministic
         self._episodes: dict[int, Episode] = {}

@@ -193,21 +193,21 @@ def fit_python(thing: Any, policy: PolicyArtifact, deterministic: bool) -> Polic
     size = _pickled_size(thing)
     policy = replace(policy, recurrent=size is not None and size <= MOST_COPIED_BYTES)
     readings = [ON_A_BATCH, "predict, on one observation"] if has_predict else ["as it returns them"]
-    trials = [_Trial(thing, replace(policy, reading=reading), deterministic) for reading in readings]
-    trial = max(trials, key=lambda each: (len(each.actions), each.is_shaped_as_asked))
-    if not trial.actions and (wrong := next(filter(None, (each.wrong for each in trials)), None)):
+    attempts = [_Attempt(thing, replace(policy, reading=reading), deterministic) for reading in readings]
+    best = max(attempts, key=lambda each: (len(each.actions), each.is_shaped_as_asked))
+    if not best.actions and (wrong := next(filter(None, (each.wrong for each in attempts)), None)):
         raise BadInput(
             f"{policy.name} does not fit the environment: {wrong}. Check --env, and what it returns."
         )
-    if not trial.repeats and size is not None and not policy.recurrent:
-        trial = _Trial(thing, replace(trial.policy, recurrent=True), deterministic)
-    if not trial.repeats:
+    if not best.repeats and size is not None and not policy.recurrent:
+        best = _Attempt(thing, replace(best.policy, recurrent=True), deterministic)
+    if not best.repeats:
         raise BadInput(
             f"{policy.name} answers the same observations differently each time, so it keeps a state or a "
             "generator that episodes would share. Keep that in a class, of which each episode gets its own, "
             "or return it from predict, as RecurrentPPO does."
         )
-    fitted = replace(trial.policy, actions=trial.action_space())
+    fitted = replace(best.policy, actions=best.action_space())
     if fitted.recurrent and _changes_itself(thing, fitted, deterministic):
         return replace(fitted, warnings=[*fitted.warnings, _OWN_COPY])
     return fitted
@@ -223,7 +223,7 @@ def _changes_itself(thing: Any, policy: PolicyArtifact, deterministic: bool) -> 
     instance = episode_copy(thing)
     with generators.borrowed_generators():
         before = state(instance)
-        _Trial(instance, replace(policy, recurrent=False), deterministic)
+        _Attempt(instance, replace(policy, recurrent=False), deterministic)
         return state(instance) != before
 
 
@@ -248,10 +248,10 @@ def _require_one_argument(called: Any, name: str, is_method: bool) -> None:
 
 def works_on_arrays(thing: Any, policy: PolicyArtifact) -> bool:
     """Whether a call with one observation, as the environment gives it, returns an action."""
-    return bool(_Trial(thing, replace(policy, uses_masks=False), deterministic=True).actions)
+    return bool(_Attempt(thing, replace(policy, uses_masks=False), deterministic=True).actions)
 
 
-class _Trial:
+class _Attempt:
     """One episode on probes, played twice with another in between.
 
     Probes need not be states that can occur, so an error on one is not held against the policy.

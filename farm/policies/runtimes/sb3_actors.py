@@ -57,7 +57,9 @@ class TorchActor:
     def __init__(self, policy: Any, chain: Chain, slots: int, deterministic: bool, uses_masks: bool) -> None:
         self.fixed_slots: int | None = slots
         self.uses_masks = uses_masks
-        self._owner, self._lstm, self._device = chain.owner, chain.lstm, policy.device
+        self._owner = chain.owner
+        self._lstm = chain.lstm
+        self._device = policy.device
         self._extractor, self._torch_body, chain = _divide(chain)
         space = Space.of(policy.observation_space)
         probes = probe_observations(from_zero(space), slots)
@@ -75,10 +77,7 @@ class TorchActor:
         features = self._features(everyone, probes, fresh)
         if features.ndim != 2:
             raise Unreadable("its features are not flat")
-        layers = dense_layers(chain, np.ones(features.shape[1]))
-        network = Network(Space("Box", features.shape[1:], "float32"), layers, chain.head)
-        check_outputs(policy, chain, probes, *evaluate_layers(network, features))
-        self._dense = KernelActor(network, deterministic, uses_masks)
+        self._dense = KernelActor(_last_layers(policy, chain, probes, features), deterministic, uses_masks)
 
     def act(
         self,
@@ -122,6 +121,14 @@ class TorchActor:
         return outputs[0]
 
 
+def _last_layers(policy: Any, chain: Chain, probes: Observations, features: np.ndarray) -> Network:
+    """The chain's layers for the kernel, checked against the policy. `features` are those of the probes."""
+    layers = dense_layers(chain, np.ones(features.shape[1]))
+    network = Network(Space("Box", features.shape[1:], "float32"), layers, chain.head)
+    check_outputs(policy, chain, probes, *evaluate_layers(network, features))
+    return network
+
+
 def _divide(chain: Chain) -> tuple[nn.Module, nn.Module, Chain]:
     """The extractor and the layers that stay in torch, and the chain that is left for the kernel."""
     extractor: Any = chain.extractor
@@ -163,10 +170,7 @@ class ImageActor:
         probes: Any = probe_observations(space, _PROBES)
         features = self._convolutions(probes)
         chain = replace(chain, body=[*extractor.linear.children(), *chain.body])
-        layers = dense_layers(chain, np.ones(features.shape[1]))
-        network = Network(Space("Box", features.shape[1:], "float32"), layers, chain.head)
-        check_outputs(policy, chain, probes, *evaluate_layers(network, features))
-        self._dense = KernelActor(network, deterministic, uses_masks)
+        self._dense = KernelActor(_last_layers(policy, chain, probes, features), deterministic, uses_masks)
 
     def act(
         self,

@@ -112,7 +112,10 @@ def require_independent_rows(forward: Callable[[Observations], np.ndarray], spac
     with borrowed_generators():
         seed_generators(0)
         untouched = next_draws()
-        before, draws, beside_others, again = run(first), next_draws(), run(mixed), run(first)
+        before = run(first)
+        draws = next_draws()
+        beside_others = run(mixed)
+        again = run(first)
     if not np.array_equal(before, again, equal_nan=True):
         raise BadInput(
             "The policy answers the same observations differently each time, so it keeps a state or a "

@@ -288,8 +288,10 @@ def _arguments(value: Any, where: str) -> dict[str, Any]:
 
 
 def _wrappers(value: Any, where: str) -> list[WrapperSpec]:
+    if value is None:
+        return []
     wrappers = []
-    for entry in [] if value is None else value if isinstance(value, list) else [value]:
+    for entry in value if isinstance(value, list) else [value]:
         if isinstance(entry, str):
             entry = {entry: None}
         if not isinstance(entry, dict) or len(entry) != 1:

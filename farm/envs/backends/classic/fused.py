@@ -130,7 +130,9 @@ class _Lanes:
     """Traced: the episodes in progress, which always fill the first `live` lanes."""
 
     def __init__(self, physics: Physics, policy: SimpleNamespace, rules: SimpleNamespace) -> None:
-        self._physics, self._policy, self._rules = physics, policy, rules
+        self._physics = physics
+        self._policy = policy
+        self._rules = rules
         self._tile = Tile(physics, rules.setting)
         self._episodes, self._seeds, self._steps, self._status = (
             local_array(np.int64, TILE) for _ in range(4)

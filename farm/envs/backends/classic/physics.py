@@ -48,14 +48,18 @@ class Physics(ABC):
 
 
 class CartPole(Physics):
-    state_size, observation_size, choices = 4, 4, 2
+    state_size = 4
+    observation_size = 4
+    choices = 2
 
     def start(self, generator: Generator) -> Sequence[Operand]:
         return [generator.uniform(-0.05, 0.05) for _ in range(4)]
 
     def step(self, state: Sequence[Value], action: Value, setting: Value) -> Outcome:
         position, speed, angle, spin = state
-        pole_mass, half_length, seconds = 0.1, 0.5, 0.02
+        pole_mass = 0.1
+        half_length = 0.5
+        seconds = 0.02
         mass, moment = pole_mass + 1.0, pole_mass * half_length
         sine, cosine = sin_cos(angle)
         push = (where(action == 1, 10.0, -10.0) + moment * (spin * spin) * sine) / mass
@@ -71,7 +75,9 @@ class CartPole(Physics):
 
 
 class Acrobot(Physics):
-    state_size, observation_size, choices = 4, 6, 3
+    state_size = 4
+    observation_size = 6
+    choices = 3
 
     def start(self, generator: Generator) -> Sequence[Operand]:
         return [generator.uniform(-0.1, 0.1).astype(np.float32) for _ in range(4)]
@@ -83,8 +89,8 @@ class Acrobot(Physics):
         seconds = 0.2
         slopes = [self._rates(state, action - 1)]
         for ahead in (seconds / 2, seconds / 2, seconds):
-            trial = [value + ahead * rate for value, rate in zip(state, slopes[-1], strict=True)]
-            slopes.append(self._rates(trial, action - 1))
+            stage = [value + ahead * rate for value, rate in zip(state, slopes[-1], strict=True)]
+            slopes.append(self._rates(stage, action - 1))
         upper, lower, upper_spin, lower_spin = (
             value + seconds / 6 * (first + 2 * second + 2 * third + fourth)
             for value, first, second, third, fourth in zip(state, *slopes, strict=True)
@@ -118,7 +124,9 @@ class Acrobot(Physics):
 
 
 class MountainCar(Physics):
-    state_size, observation_size, choices = 2, 2, 3
+    state_size = 2
+    observation_size = 2
+    choices = 3
 
     def start(self, generator: Generator) -> Sequence[Operand]:
         return generator.uniform(-0.6, -0.4), 0
@@ -132,7 +140,9 @@ class MountainCar(Physics):
 class ContinuousMountainCar(Physics):
     """Gymnasium's state is float64 on the first step and float32 after it. A third entry says which."""
 
-    state_size, observation_size, choices = 3, 2, 0
+    state_size = 3
+    observation_size = 2
+    choices = 0
 
     def start(self, generator: Generator) -> Sequence[Operand]:
         return generator.uniform(-0.6, -0.4), 0, 1
@@ -161,7 +171,9 @@ def _drive(position: Value, speed: Value) -> tuple[Value, Value]:
 
 
 class Pendulum(Physics):
-    state_size, observation_size, choices = 2, 3, 0
+    state_size = 2
+    observation_size = 3
+    choices = 0
 
     def start(self, generator: Generator) -> Sequence[Operand]:
         return generator.uniform(-pi, pi), generator.uniform(-1, 1)

@@ -47,7 +47,9 @@ class LanderSlots(GymnasiumSlots):
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
-        heartbeat, units, flights = self._heartbeat, self._units, self._flights
+        heartbeat = self._heartbeat
+        units = self._units
+        flights = self._flights
         values: list[float] = []
         for slot, throttles in zip(slots.tolist(), _throttles(actions), strict=True):
             heartbeat[1] = units[slot]
@@ -79,8 +81,12 @@ def _jitters(rng: np.random.Generator) -> Iterator[list[float]]:
 
 def _fly(game: Any) -> _Flight:
     """One episode. It is sent throttles, and yields the observation, the reward and whether it has ended."""
-    body, (left, right), advance = game.lander, game.legs, game.world.Step
-    push, pad, merit = body.ApplyLinearImpulse, float(game.helipad_y + _LEG), float(game.prev_shaping)
+    body = game.lander
+    left, right = game.legs
+    advance = game.world.Step
+    push = body.ApplyLinearImpulse
+    pad = float(game.helipad_y + _LEG)
+    merit = float(game.prev_shaping)
     # These two follow the body's own memory.
     position, velocity = body.position, body.linearVelocity
     x, y, angle = position.x, position.y, body.angle

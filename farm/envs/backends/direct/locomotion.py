@@ -25,7 +25,9 @@ class LocomotionSlots(GymnasiumSlots):
         first = Instance(spec, None)
         super().__init__(first, spec, None, count, None)
         self._advance, self._rules = mujoco.mj_step, first.env.unwrapped
-        self._model, self._frames, self._seconds = self._rules.model, self._rules.frame_skip, self._rules.dt
+        self._model = self._rules.model
+        self._frames = self._rules.frame_skip
+        self._seconds = self._rules.dt
         self._can_fall = hasattr(self._rules, "_healthy_z_range")
         self._simulators: list[Any] = [None] * count
         # A row holds the positions, then the velocities. The observation leaves out the first few.
@@ -44,7 +46,9 @@ class LocomotionSlots(GymnasiumSlots):
     def step(
         self, slots: np.ndarray, actions: np.ndarray
     ) -> tuple[Observations, np.ndarray, np.ndarray, np.ndarray]:
-        heartbeat, rules, count = self._heartbeat, self._rules, len(slots)
+        heartbeat = self._heartbeat
+        rules = self._rules
+        count = len(slots)
         speeds = [0.0] * count
         for row, slot in enumerate(slots.tolist()):
             heartbeat[1] = self._units[slot]
