@@ -9,6 +9,7 @@ import numpy as np
 
 from farm.errors import BadInput
 from farm.jobs.episodes.entrants import Entrants, PairedJob
+from farm.jobs.episodes.games import MORE_VARIETY
 from farm.jobs.episodes.plan import describe_env, places_by_environment
 from farm.jobs.episodes.report import (
     closing_section,
@@ -37,6 +38,7 @@ from farm.report.document import (
 from farm.report.numbers import count, estimate, number
 from farm.rollout.settings import Settings
 from farm.stats.ranking import widest_gaps
+from farm.stats.repeats import is_exhausted
 from farm.stats.sequential import Decision, Verdict, decide
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
@@ -116,6 +118,13 @@ class Check(PairedJob, frozen=True, kw_only=True):
         results = [played[place] for place in (self.new, self.old) if place is not None]
         return CheckResult(run.path, results, Activity.load(run.results), self, self._decide(run))
 
+    @property
+    def threshold(self) -> float:
+        """What the mean, or its difference from the old one, must be better than."""
+        if self.old is None:
+            return self.at_least or 0.0
+        return -self.score.sign * (self.tolerance or 0.0)
+
     def bar(self, old: str) -> str:
         """What a policy must be, in words. `old` names the old one, if there is one."""
         if self.old is None:
@@ -128,15 +137,21 @@ class Check(PairedJob, frozen=True, kw_only=True):
 
     def _decide(self, run: RunFolder) -> Decision:
         score = self.score
-        new = self.first_scores(run, self.new, self.episodes)
-        if self.old is None:
-            # The bar is not taken off the scores, which would hide that they are a rate.
-            old, bar = None, self.at_least or 0.0
-        else:
-            old, bar = self.first_scores(run, self.old, self.episodes), -score.sign * (self.tolerance or 0.0)
+        places = [place for place in (self.new, self.old) if place is not None]
+        played = [self.first_episodes(run, place, self.episodes) for place in places]
         # Random actions show how badly an episode can go, which a good policy's first episodes do not.
         known = np.array(self.specs[self.new].info.random_returns) if score.is_return else None
-        return decide(new, old, bar, self.episodes, rate=score.is_metric, known=known, below=score.minimize)
+        # The threshold is not taken off the scores, which would hide that they are a rate.
+        return decide(
+            played[0].values,
+            None if self.old is None else played[1].values,
+            self.threshold,
+            self.episodes,
+            rate=score.is_metric,
+            known=known,
+            below=score.minimize,
+            counters=[rows.counted_in_first for rows in played],
+        )
 
 
 class CheckResult(EvaluationResult):
@@ -183,6 +198,7 @@ class CheckResult(EvaluationResult):
         found = [
             text for r in self.results for text in (*r.spec.warnings, *r.find_warnings(of_interval=False))
         ]
+        found += [text for result in self.results for text in result.warnings_about_repeats()]
         return list(dict.fromkeys([*self.cautions, *found]))
 
     def __repr__(self) -> str:
@@ -238,6 +254,11 @@ def _answer(result: CheckResult) -> str:
     name, old = result.results[0].label, result.results[-1].label
     if not decision.over:
         return f"Undecided: the check of {name} is not finished. `farm resume` continues it."
+    if decision.counted == 1:
+        return (
+            f"Undecided: {name} played one game {decision.episodes:,} times, and one game gives no "
+            f"confidence interval. {MORE_VARIETY}"
+        )
     if decision.ci is None:
         return (
             f"Undecided: not every episode has a finite {job.score.key}, and leaving any out may favour "
@@ -246,10 +267,10 @@ def _answer(result: CheckResult) -> str:
     figure = "Its mean is" if job.old is None else "The difference, new minus old, is"
     found = f"{figure} {estimate(decision.mean, *decision.ci)} over {count(result.episodes, 'episode')}."
     if result.verdict == "undecided":
-        return (
-            f"Undecided: {name} is not shown to be {job.bar(old)}. {found} "
-            "`farm resume --add N` allows more episodes."
-        )
+        advice = "`farm resume --add N` allows more episodes."
+        if is_exhausted(decision.counted, decision.episodes):
+            advice = MORE_VARIETY
+        return f"Undecided: {name} is not shown to be {job.bar(old)}. {found} {advice}"
     if result.passed:
         return f"Pass: {name} is {job.bar(old)}. {found}"
     if job.old is None:
@@ -265,10 +286,9 @@ def _chart(result: CheckResult) -> Iterator[Block]:
         return
     key = job.score.key
     axis = job.score.mean_name if job.old is None else f"difference in {key}, new minus old"
-    bar = job.at_least if job.old is None else -job.score.sign * (job.tolerance or 0.0)
     values = Values("", [decision.mean], [decision.ci[0]], [decision.ci[1]])
     note = "To pass, the whole interval must lie on the better side of the dashed line."
-    yield Intervals("The verdict", [result.results[0].label], [values], axis, bar, note)
+    yield Intervals("The verdict", [result.results[0].label], [values], axis, job.threshold, note)
 
 
 def _losses(result: CheckResult) -> Iterator[Block]:

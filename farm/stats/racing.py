@@ -12,6 +12,7 @@ import numpy as np
 
 from farm.stats.paired import paired_difference
 from farm.stats.ranking import corrected_level, mean_return
+from farm.stats.repeats import Counted, counted_in_pair
 from farm.stats.summary import is_rate
 
 _MOST_ROUNDS = 6
@@ -53,11 +54,17 @@ def race_level(comparisons: int, most: int) -> float:
     return corrected_level(comparisons * len(race_looks(most)))
 
 
-def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool = False) -> Race:
+def run_race(
+    returns: Sequence[np.ndarray],
+    most: int,
+    level: float,
+    rate: bool = False,
+    counters: Sequence[Counted] = (),
+) -> Race:
     """Takes every decision that the returns so far allow. NaN marks an episode with no score.
 
     The budget is a quarter of a full evaluation, and keeps `most` episodes back to score the pick afresh.
-    `rate` is as for `summarize`.
+    `rate` is as for `summarize`. If episodes can repeat each other, `counters` has an entry for each policy.
     """
     looks = race_looks(most)
     budget = (max(_BUDGET_SHARE * len(returns), _LEAST_BUDGET) - 1) * most
@@ -69,7 +76,12 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool 
         seen = {place: returns[place][:look] for place in running}
         # Among equals the later one leads, since checkpoints come in order of training.
         leader, *others = sorted(running, key=lambda place: (mean_return(seen[place]), place), reverse=True)
-        close = [place for place in others if not _is_behind(seen[place], seen[leader], level, rate)]
+        counts = {place: counters[place](look) if counters else None for place in running}
+        close = []
+        for place in others:
+            counted = counted_in_pair([counts[leader], counts[place]])
+            if not _is_behind(seen[place], seen[leader], level, rate, counted):
+                close.append(place)
         spent = look * len(running) + sum(left.episodes for left in exits.values())
         running = [leader, *close][: _room(budget - spent, looks[index:], 1 + len(close))]
         for place in others:
@@ -80,11 +92,15 @@ def run_race(returns: Sequence[np.ndarray], most: int, level: float, rate: bool 
     return Race(running, look, True, exits)
 
 
-def _is_behind(returns: np.ndarray, leader: np.ndarray, level: float, rate: bool) -> bool:
+def _is_behind(
+    returns: np.ndarray, leader: np.ndarray, level: float, rate: bool, counted: int | None
+) -> bool:
     both = np.concatenate([leader, returns])
     # Where lower is better, the scores come negated.
     rate = rate and (is_rate(both) or is_rate(-both))
     gap = paired_difference(leader, returns, level, rate)
+    if counted:
+        gap = gap.counted_as(counted, level)
     return gap.significant and gap.difference > 0
 
 

@@ -6,13 +6,14 @@ interval would have, so all their intervals hold at once and the test may stop a
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from farm.stats.moments import LEVEL, Interval, Moments
+from farm.stats.repeats import Counted, counted_in_pair, is_exhausted
 from farm.stats.summary import is_rate, rate_interval
 
 Verdict = Literal["pass", "fail", "undecided"]
@@ -31,6 +32,8 @@ class Decision:
     mean: float = math.nan
     ci: Interval | None = None
     """Of the last look that was taken."""
+    counted: int | None = None
+    """How many episodes that interval counts, if the others only repeat them."""
 
 
 def looks(most: int) -> Iterator[tuple[int, float]]:
@@ -52,32 +55,39 @@ def decide(
     rate: bool = False,
     known: np.ndarray | None = None,
     below: bool = False,
+    counters: Sequence[Counted] = (),
 ) -> Decision:
     """Whether the mean of `new - old`, or of `new` alone, lies above the bar, or else `below` it.
 
     The arrays hold episodes 0, 1, 2... as far as they have been played. NaN in them ends the test undecided,
-    since the episodes that are left might flatter a policy. With `rate`, scores that are all 0 or 1 are taken
-    to have no other values. `known` holds other scores that the environment has given.
+    since the episodes that are left might favour a policy. With `rate`, scores that are all 0 or 1 are taken
+    to have no other values. `known` holds other scores that the environment has given. If episodes can
+    repeat each other, `counters` has an entry for each array.
     """
-    mean, ci = math.nan, None
+    last = Decision("undecided", 0, False)
     for episodes, level in looks(most):
         samples = [each[:episodes] for each in (new, old) if each is not None]
         if min(map(len, samples)) < episodes:
-            return Decision("undecided", episodes, False, mean, ci)
+            return replace(last, episodes=episodes)
         seen = np.concatenate(samples)
         if not np.isfinite(seen).all():
             return Decision("undecided", episodes, True)
         values = samples[0] if old is None else samples[0] - samples[1]
-        mean = float(values.mean())
-        if not (rate and is_rate(seen)):
-            ci = _interval(values, _reach(seen, known), level)
+        counted = counted_in_pair(counter(episodes) for counter in counters)
+        if counted == 1:
+            ci = None
+        elif counted or not (rate and is_rate(seen)):
+            ci = _interval(values, _reach(seen, known), level, counted=counted)
         elif old is None:
             ci = rate_interval(values.sum(), episodes, level)
         else:
             ci = _interval(values, 1.0, level, centre=0.0)
-        if ci[0] > bar or ci[1] < bar:
-            return Decision("pass" if (ci[1] < bar) == below else "fail", episodes, True, mean, ci)
-    return Decision("undecided", most, True, mean, ci)
+        last = Decision("undecided", episodes, False, float(values.mean()), ci, counted)
+        if ci and (ci[0] > bar or ci[1] < bar):
+            return replace(last, verdict="pass" if (ci[1] < bar) == below else "fail", over=True)
+        if is_exhausted(counted, episodes):
+            break
+    return replace(last, over=True)
 
 
 def _reach(seen: np.ndarray, known: np.ndarray | None) -> float:
@@ -86,13 +96,16 @@ def _reach(seen: np.ndarray, known: np.ndarray | None) -> float:
     return max(float(np.ptp(scores)), abs(float(seen.mean()))) or 1.0
 
 
-def _interval(values: np.ndarray, reach: float, level: float, centre: float | None = None) -> Interval:
+def _interval(
+    values: np.ndarray, reach: float, level: float, centre: float | None = None, counted: int | None = None
+) -> Interval:
     """Each end is that of a sample with one more episode, which lies `reach` to that side of the centre.
 
     A rare crash is absent from most small samples, whose own spread would then pass the policy at once.
     """
     centre = float(values.mean()) if centre is None else centre
-    below = Moments.of(np.append(values, centre - reach)).interval(level)
-    above = Moments.of(np.append(values, centre + reach)).interval(level)
+    count = (counted or len(values)) + 1
+    below = replace(Moments.of(np.append(values, centre - reach)), count=count).interval(level)
+    above = replace(Moments.of(np.append(values, centre + reach)), count=count).interval(level)
     assert below and above
     return below[0], above[1]

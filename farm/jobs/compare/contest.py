@@ -10,6 +10,7 @@ from farm.jobs.episodes.result import PolicyResult
 from farm.seeds import HELD_OUT, seeds_of
 from farm.stats.racing import Race
 from farm.stats.ranking import Pair, best_first, pairs_of, rivals, widest_gaps
+from farm.stats.repeats import counted_in_pair
 
 
 @dataclass(frozen=True)
@@ -137,10 +138,8 @@ class Contest:
     def _pairs_of(self, rank: int) -> list[Pair]:
         pairs = pairs_of(self.order[rank], self.order[rank + 1 :], self._scores, self.level, self._rate)
         for place, pair in enumerate(pairs):
-            # Identical games count once. If either policy's games vary, so does the difference.
-            first, second = self._counted[pair.a], self._counted[pair.b]
-            if first and second:
-                gap = pair.gap.counted_as(max(first, second), self.level)
+            if counted := counted_in_pair([self._counted[pair.a], self._counted[pair.b]]):
+                gap = pair.gap.counted_as(counted, self.level)
                 pairs[place] = replace(pair, gap=gap, episodes_needed=None)
         return pairs
 

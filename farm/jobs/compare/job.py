@@ -21,7 +21,6 @@ from farm.jobs.session import Session
 from farm.report.numbers import count, number
 from farm.rollout.settings import DEFAULT_EPISODES, DEFAULT_MOST_FOR_PRECISION
 from farm.seeds import HELD_OUT
-from farm.stats.precision import next_look
 from farm.stats.racing import Race, race_level, run_race
 from farm.stats.ranking import corrected_level, mean_return
 from farm.store.folder import RunFolder
@@ -158,10 +157,11 @@ class Comparison(PairedJob, frozen=True, kw_only=True):
         return race_level(pairs, self.episodes) if self.race else corrected_level(pairs)
 
     def _race(self, run: RunFolder, places: Sequence[int]) -> Race:
-        scores = [self.first_scores(run, place, self.episodes) for place in places]
+        played = [self.first_episodes(run, place, self.episodes) for place in places]
+        scores = [self.score.oriented(rows.values) for rows in played]
+        counters = [rows.counted_in_first for rows in played]
         level = self._level([len(each) for each in places_by_environment(self.specs).values()])
-
-        return run_race(list(map(self.score.oriented, scores)), self.episodes, level, self.score.is_metric)
+        return run_race(scores, self.episodes, level, self.score.is_metric, counters)
 
     def _wanted_in_race(self, run: RunFolder, places: Sequence[int]) -> Wanted:
         race = self._race(run, places)
@@ -181,7 +181,7 @@ class Comparison(PairedJob, frozen=True, kw_only=True):
         return wanted
 
     def _best_checkpoint(self, run: RunFolder, places: Sequence[int], origins: Origins) -> int:
-        """One with unscored episodes, which may flatter it, comes after the others. Ties go to the later."""
+        """One with unscored episodes, and so a biased mean, comes last. Ties go to the later."""
 
         def merit(place: int) -> tuple[bool, float, int]:
             scores = self.score.oriented(self.read(run, place, [self._choosing]).values)
@@ -194,15 +194,8 @@ class Comparison(PairedJob, frozen=True, kw_only=True):
         """With a precision, all go on until each has reached it, so that every episode has its pair."""
         if not self.precision:
             return range(first, first + self.episodes)
-        episodes = range(first, first)
-        scores = np.zeros((len(places), 0))
         most = DEFAULT_MOST_FOR_PRECISION if self.race else self.episodes
-        while look := next_look(scores, self.precision, most, self.score.is_metric):
-            episodes = range(first, first + look)
-            if not all(self.is_stored(run, place, episodes) for place in places):
-                break
-            scores = np.array([self.read(run, place, [episodes]).values for place in places])
-        return episodes
+        return self.until_precise(run, places, most, first)
 
 
 def _check_choice(race: bool, pick: str | None, pick_episodes: int | None) -> None:

@@ -89,6 +89,11 @@ class Methods:
         }
 
     @cached_property
+    def by_environment(self) -> dict[str, dict[str, Estimate]]:
+        """Each method's mean over its training runs on each environment, in the score's own units."""
+        return {method: {env: self._mean_on(method, env) for env in self.envs} for method in self.order}
+
+    @cached_property
     def curves(self) -> list[Curve]:
         """One for each method and environment, where its runs have checkpoints."""
         curves = []
@@ -194,6 +199,10 @@ class Methods:
                 name: {"value": estimate.value, "ci": estimate.ci or (None, None)}
                 for name, estimate in self.aggregates[method].items()
             },
+            "by_env": {
+                env: {"mean": estimate.value, "ci": estimate.ci or (None, None)}
+                for env, estimate in self.by_environment[method].items()
+            },
             "curves": [
                 {
                     "env": each.env,
@@ -219,7 +228,18 @@ class Methods:
         errors = np.array([self._episode_errors(method, env) for env in self.envs])
         below, above = np.sqrt((errors**2).sum(axis=0)) / len(self.envs)
         found = across_runs.small_sample_aggregate(statistic, self.scores[method], (below, above))
-        if found.ci and not self.scaled and self.is_rate(self.envs[0]):
+        return found if self.scaled else self._within_range(found, self.envs[0])
+
+    def _mean_on(self, method: str, env: str) -> Estimate:
+        if not self.scaled:
+            return self.aggregates[method]["mean"]
+        models = self.runs[method][env]
+        errors = across_runs.episode_errors(np.array([model.scores for model in models]), self.is_rate(env))
+        means = np.array([model.mean for model in models])
+        return self._within_range(across_runs.small_sample_aggregate(across_runs.mean, [means], errors), env)
+
+    def _within_range(self, found: Estimate, env: str) -> Estimate:
+        if found.ci and self.is_rate(env):
             return Estimate(found.value, (max(found.ci[0], 0.0), min(found.ci[1], 1.0)))
         return found
 

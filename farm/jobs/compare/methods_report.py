@@ -7,9 +7,7 @@ import numpy as np
 
 from farm.inputs.experiments import grouped
 from farm.jobs.compare.methods import Methods
-from farm.jobs.episodes.report import (
-    table_of,
-)
+from farm.jobs.episodes.report import table_of
 from farm.jobs.episodes.result import PolicyResult
 from farm.report.document import (
     Block,
@@ -64,6 +62,7 @@ def method_sections(methods: Methods) -> list[Section]:
         _aggregate_chart(methods, unit),
         _profiles(methods, unit),
         _aggregates(methods),
+        *([_by_environment(methods)] if methods.scaled else []),
         *([_pairs(methods)] if methods.pairs else []),
     ]
     return [Section("Methods", blocks), Section("Training runs", [_runs(methods)], detail=True)]
@@ -151,6 +150,18 @@ def _aggregates(methods: Methods) -> Table:
         note += f" On each of {', '.join(methods.envs)}, the worst run is scaled to 0 and the best to 1."
     rate = not methods.scaled and methods.is_rate(methods.envs[0])
     return replace(table_of("Methods", columns, note), decimals=3 if rate else None)
+
+
+def _by_environment(methods: Methods) -> Table:
+    columns = ["environment"]
+    rows: list[list[Cell]] = [[env] for env in methods.envs]
+    for method, estimates in methods.by_environment.items():
+        width = 2 if any(each.ci for each in estimates.values()) else 1
+        columns += [method, f"{method} 95% CI"][:width]
+        for row, each in zip(rows, estimates.values(), strict=True):
+            row += _cells(each)[:width]
+    note = f"The {methods.score.mean_name} on each environment, averaged over a method's training runs."
+    return Table("Methods by environment", columns, rows, note)
 
 
 def _pairs(methods: Methods) -> Table:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from farm.errors import BadInput
 from farm.files import expand_home
@@ -18,6 +17,7 @@ from farm.jobs.engine import Engine
 from farm.jobs.episodes.checkpoints import labelled
 from farm.jobs.episodes.job import EpisodeJob, task_name
 from farm.jobs.episodes.plan import places_by_environment
+from farm.jobs.episodes.rows import Episodes
 from farm.jobs.episodes.score import Score
 from farm.jobs.job import Plan, load_job
 from farm.jobs.session import Session
@@ -120,10 +120,10 @@ class PairedJob(EpisodeJob, frozen=True, kw_only=True):
             self.check_stored_rows(engine.run, engine.helper)
         super().drive(engine)
 
-    def first_scores(self, run: RunFolder, place: int, most: int) -> np.ndarray:
+    def first_episodes(self, run: RunFolder, place: int, most: int) -> Episodes:
         """Up to the first episode that is not stored."""
         gaps = run.results.missing(task_name(place), 0, most)
-        return self.read(run, place, [range(gaps[0][0] if gaps else most)]).values
+        return self.read(run, place, [range(gaps[0][0] if gaps else most)])
 
 
 def _copy_rows(sources: Sequence[Source], into: RunFolder) -> None:

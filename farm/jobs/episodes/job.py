@@ -34,6 +34,7 @@ from farm.rollout.settings import Settings
 from farm.rollout.spec import RolloutSpec
 from farm.seeds import MOST_EPISODES
 from farm.stats.precision import next_look
+from farm.stats.repeats import Counted
 from farm.store.folder import RunFolder
 from farm.store.results import Activity
 from farm.work import FileRef, Placement, Rows, Task
@@ -85,7 +86,22 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
         """
         if not self.precision:
             return [[range(self.episodes)] for _ in self.specs]
-        return [[range(self._episodes_for_precision(run, index))] for index in range(len(self.specs))]
+        return [[self.until_precise(run, [index], self.episodes)] for index in range(len(self.specs))]
+
+    def until_precise(self, run: RunFolder, places: Sequence[int], most: int, first: int = 0) -> range:
+        """The episodes from `first` that these specs need, if all go on until each has the precision."""
+        assert self.precision
+        episodes = range(first, first)
+        scores = np.zeros((len(places), 0))
+        counters: list[Counted] = []
+        while total := next_look(scores, self.precision, most, self.score.is_metric, counters):
+            episodes = range(first, first + total)
+            if not all(self.is_stored(run, place, episodes) for place in places):
+                break
+            played = [self.read(run, place, [episodes]) for place in places]
+            scores = np.array([rows.values for rows in played])
+            counters = [rows.counted_in_first for rows in played]
+        return episodes
 
     def read(self, run: RunFolder, index: int, wanted: Sequence[range]) -> Episodes:
         """The stored ones among these episodes of a spec."""
@@ -256,16 +272,6 @@ class EpisodeJob(Job, frozen=True, kw_only=True):
                 if start < stop:
                     asked[task.name, episodes.start] = stop
                     yield task, start, stop
-
-    def _episodes_for_precision(self, run: RunFolder, index: int) -> int:
-        assert self.precision
-        count, scores = 0, np.zeros(0)
-        while look := next_look(scores, self.precision, self.episodes, self.score.is_metric):
-            count = look
-            if not self.is_stored(run, index, range(count)):
-                break
-            scores = self.read(run, index, [range(count)]).values
-        return count
 
 
 def task_name(index: int) -> str:

@@ -23,6 +23,7 @@ from farm.report.numbers import count, number
 from farm.rollout.provenance import describe_compilation
 from farm.rollout.spec import RolloutSpec
 from farm.stats.distributions import t_critical
+from farm.stats.repeats import is_exhausted
 from farm.stats.summary import Summary, summarize
 from farm.store.results import Activity
 
@@ -197,13 +198,19 @@ class PolicyResult(Scores):
             yield from self.rows.games.warnings(self.returns)
         if not self.episodes:
             return
-        if of_interval and self.summary.caveat and self.rows.counted(self.rows.values) != 1:
+        counted = self.rows.counted(self.rows.values)
+        if of_interval and self.summary.caveat and counted != 1:
             yield f"{name}: {self.summary.caveat}"
+        elif of_interval:
+            yield from self.warnings_about_repeats()
         if self._precision and self.finished and not (self.ci[1] - self.ci[0]) / 2 <= self._precision:
-            yield (
-                f"{name} reached the limit of episodes before its precision. "
-                "Raise it with `farm resume --add`."
-            )
+            if is_exhausted(counted, len(self.returns)):
+                yield f"{name} stopped before its precision, since its games repeat each other."
+            else:
+                yield (
+                    f"{name} reached the limit of episodes before its precision. "
+                    "Raise it with `farm resume --add`."
+                )
         # Another score may rightly go with a poor return.
         by_return = self.rows.score.is_return and not self.rows.score.minimize
         trained = by_return and not spec.runtime.ignores_observations
@@ -212,6 +219,17 @@ class PolicyResult(Scores):
         if was_chosen_here(self):
             yield f"{name} was chosen during training on these same seeds, {CHOSEN_ADVICE}"
         yield from self._warnings_about_rows()
+
+    def warnings_about_repeats(self) -> Iterator[str]:
+        """Games have digests that show repeats. Of other episodes, only the stored columns can suggest it."""
+        if self.rows.games or self.episodes < 2:
+            return
+        if all(np.ptp(column) == 0 for column in (self.scores, self.returns, self.lengths)):
+            yield (
+                f"All {self.episodes:,} episodes of {self.policy} had the same return and length. If neither "
+                "it nor the environment is random, they are one episode repeated, and show nothing about "
+                "other starting states."
+            )
 
     def _warnings_about_score(self) -> Iterator[str]:
         if self.lacking:

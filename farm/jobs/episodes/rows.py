@@ -64,6 +64,10 @@ class Episodes:
         counted = self.games.counted(given)
         return counted if counted < len(given) else None
 
+    def counted_in_first(self, episodes: int) -> int | None:
+        """For the rules that decide when to stop: see `Counted`."""
+        return self.counted(self.values, slice(episodes))
+
     def summary(self) -> Summary:
         """Of the scores, with their confidence interval."""
         return self.score.summarize(self.values, self.counted(self.values))

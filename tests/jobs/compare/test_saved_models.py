@@ -86,6 +86,10 @@ def test_the_known_answers_across_runs_and_environments(compare, evaluated, scor
     assert len(found["pairs"]) == 2 * 21
     assert "more training seeds" in result.document().answer
     assert "Performance profiles" in repr(result.document())
+    assert "Methods by environment" in repr(result.document())
+    assert [each["mean"] for method in (x, y) for each in method["by_env"].values()] == [1.5, 1.5, 2, 2]
+    # Student's interval of 1, 2 and 3.
+    assert y["by_env"][BANDIT]["ci"] == pytest.approx((2 - 2.484, 2 + 2.484), abs=0.1)
 
 
 def test_copies_of_one_training_run_count_once(compare, scoring, tmp_path):
