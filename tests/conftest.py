@@ -15,6 +15,14 @@ def pytest_configure():
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # Under --dist loadgroup, a file's tests share a process and its fixtures, unless they name a group.
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+
+
 @pytest.fixture(scope="session")
 def zoo():
     """The folder of published RL Zoo agents."""

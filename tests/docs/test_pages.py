@@ -1,4 +1,4 @@
-"""The manual's links, flags and files exist. scripts/check_docs.py runs its examples."""
+"""The manual's links, flags and files exist. test_blocks.py runs its examples."""
 
 import re
 
@@ -6,17 +6,14 @@ import click
 import pytest
 
 from farm.cli.main import COMMANDS, farm
-from scripts.check_docs import ROOT, examples, pages
+from tests.commands import ROOT
+from tests.docs.manual import PAGES, blocks, page_id, prose
 
-every_page = pytest.mark.parametrize("page", pages(), ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
 
 
 def command(name):
     return farm.get_command(click.Context(farm), name)
-
-
-def prose(page):
-    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
 def anchors(page):
@@ -35,13 +32,13 @@ def test_links_lead_somewhere(page):
 @every_page
 def test_files_that_are_named_exist(page):
     named = re.findall(r"(?<![\w/.~-])(?:benchmarks|configs|scripts|tests)/[\w/.-]*\w", page.read_text())
-    named += [example.run_by for example in examples(page) if example.run_by]
+    named += [block.run_by for block in blocks(page) if block.run_by]
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @every_page
 def test_no_example_escapes_being_run(page):
-    assert {example.language for example in examples(page)} <= {"bash", "python", "yaml", "json", "text"}
+    assert {block.language for block in blocks(page)} <= {"bash", "python", "yaml", "json", "text"}
 
 
 @every_page
@@ -53,7 +50,7 @@ def test_commands_take_the_flags_that_are_shown(page):
 
 
 def test_the_readme_lists_every_page_and_some_page_names_every_config():
-    readme, *docs = pages()
+    readme, *docs = PAGES
     assert [page.name for page in docs if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
     shown = "".join(page.read_text() for page in docs)
     assert [file.name for file in (ROOT / "configs").glob("*.yaml") if file.name not in shown] == []
