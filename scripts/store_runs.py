@@ -1,4 +1,4 @@
-"""Saves a small run of each kind under tests/stored, with what this version reads from it.
+"""Saves a small run of each kind under tests/stored, with what this version reads from it, and the schema.
 
     python scripts/store_runs.py
 
@@ -57,6 +57,9 @@ def main() -> None:
             (stored / f"{kind}.csv").write_bytes(run(f"export {kind}", folder))
             result = farm.load(folder / kind).to_json()
             (stored / f"{kind}.json").write_text(json.dumps(result, indent=1) + "\n")
+    if not (stored / "schema.txt").exists():
+        schema = subprocess.check_output([sys.executable, "-m", "tests.store.schema"], cwd=ROOT)
+        (stored / "schema.txt").write_bytes(schema)
 
 
 if __name__ == "__main__":
