@@ -2,7 +2,8 @@
 
 The policy is an untrained 64-64 PPO network that samples its actions. Each engine gets as many episodes as
 make a whole command last about `--seconds`. The limit is the rate of that policy alone on the same cores.
-It fails if a target is missed, or if an export differs.
+The Python run has at least `--same-bytes` episodes, and its export is compared with those of compiled runs on
+1 and 3 workers. It fails if an export differs, or if a ratio is under its floor. It takes about 25 minutes.
 
 python benchmarks/compiler.py [NAME...]
 """
@@ -17,11 +18,12 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import click
 import numpy as np
 from msgspec.structs import replace
-from timing import FARM, figure, time_command, time_farm
+from timing import FARM, Timed, figure, time_command, time_farm
 
 from farm.api.evaluation import read_call
 from farm.envs.factory import make_env
@@ -41,7 +43,8 @@ from farm.work import Batch
 
 HERE = Path(__file__).parent
 LEAST_FOR_WAREHOUSE, LEAST_MEAN = 30, 10
-MOST_STEPS = 1000
+MOST_STEPS = 250
+MOST_EPISODES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,15 @@ class Case:
     is_fresh: bool = False
 
     def flags(self) -> list[object]:
-        flags = [
-            "--env",
-            self.env,
-            "--stochastic",
-            "--max-steps",
-            MOST_STEPS,
-            *["--fresh-envs"] * self.is_fresh,
-        ]
+        flags = ["--env", self.env, "--stochastic", "--max-steps", MOST_STEPS]
+        flags += ["--fresh-envs"] * self.is_fresh
         flags += [f"--env-arg={key}={value}" for key, value in self.arguments.items()]
         return flags + [f"--wrapper={wrapper}" for wrapper in self.wrappers]
+
+
+class Outcome(NamedTuple):
+    ratio: float
+    has_same_bytes: bool
 
 
 def cases() -> dict[str, Case]:
@@ -90,19 +92,9 @@ def save_policy(case: Case, path: Path) -> Path:
         id=case.env, arguments=case.arguments, wrappers=[WrapperSpec(each) for each in case.wrappers]
     )
     env = make_env(spec, None)[0]
-    PPO("MlpPolicy" if env.observation_space.shape is not None else "MultiInputPolicy", env, seed=0).save(
-        path
-    )
+    kind = "MultiInputPolicy" if env.observation_space.shape is None else "MlpPolicy"
+    PPO(kind, env, seed=0).save(path)
     return path
-
-
-def command_rate(command: list[object], seconds: float) -> tuple[float, str]:
-    """Steps a second of a whole command that lasts about this long, and what it says of compiling."""
-    episodes, least = 50, math.inf
-    while (run := time_farm(*command, "--episodes", episodes, cwd=HERE)).seconds < 0.7 * seconds:
-        least = min(least, run.seconds)
-        episodes = math.ceil(episodes * min(30, (seconds - least) / max(run.seconds - least, 1e-3)))
-    return run.json["steps"] / run.seconds, run.json["compiled"]
 
 
 def plan(case: Case, policy: Path, engine: str, helper: Helper) -> tuple:
@@ -116,25 +108,18 @@ def plan(case: Case, policy: Path, engine: str, helper: Helper) -> tuple:
     return spec, {key: Path(file.path) for key, file in spec.files(helper).items()}
 
 
-def steady_rate(spec, files: dict, seconds: float) -> tuple[float, str]:
-    """Steps in a second of this process's CPU, once the environment is open."""
-    runner, episodes = open_runner(spec, 0, files), 64
+def episodes_a_second(spec, files: dict, engine: str) -> float:
+    """Of one warm runner in this process. It sizes the timed commands."""
+    runner = open_runner(replace(spec, backends=[*dict.fromkeys([engine, "gymnasium"])]), 0, files)
     runner.run(Batch(0, 32))
+    episodes = 64
     while True:
         began = time.process_time()
-        rows = runner.run(Batch(0, episodes))
-        if (spent := time.process_time() - began) > 0.5 * seconds:
+        runner.run(Batch(0, episodes))
+        if (spent := time.process_time() - began) > 0.15:
             close_slots()
-            return rows.columns["length"].sum() / spent, rows.computed_by.partition(": ")[2]
-        episodes = math.ceil(episodes * min(30, seconds / spent))
-
-
-def have_same_rows(spec, files: dict, episodes: int) -> bool:
-    specs = (replace(spec, backends=names) for names in (["compiled", "gymnasium"], ["gymnasium"]))
-    ours, theirs = (open_runner(each, 0, files).run(Batch(0, episodes)).columns for each in specs)
-    return {name: column.tobytes() for name, column in ours.items()} == {
-        name: column.tobytes() for name, column in theirs.items()
-    }
+            return episodes / spent
+        episodes *= 4
 
 
 def _decide_often(policy, rounds) -> None:
@@ -152,25 +137,43 @@ def policy_rate(network: Network) -> float:
     return 3000 * TILE / (time.process_time() - began)
 
 
-def export_digests(command: list[object], episodes: int, folder: Path) -> set[str]:
-    digests = set()
-    for engine, workers in (("gymnasium", 2), ("compiled", 1), ("compiled", 3)):
-        run = folder / f"{engine}-{workers}"
-        time_command(
-            FARM,
-            *command,
-            "--engine",
-            engine,
-            "--workers",
-            workers,
-            "--episodes",
-            episodes,
-            "--out",
-            run,
-            cwd=HERE,
-        )
-        digests.add(hashlib.sha256(time_command(FARM, "export", run).output.encode()).hexdigest())
-    return digests
+def evaluate(command: list[object], engine: str, workers: int, episodes: int, out: Path) -> Timed:
+    flags = ["--engine", engine, "--workers", workers, "--episodes", episodes, "--out", out, "--json"]
+    return time_command(FARM, *command, *flags, cwd=HERE)
+
+
+def export_digest(run: Path) -> str:
+    return hashlib.sha256(time_command(FARM, "export", run).output.encode()).hexdigest()
+
+
+def measure(name: str, case: Case, seconds: float, workers: int, same_bytes: int, folder: Path) -> Outcome:
+    """Prints the environment's row."""
+    policy = save_policy(case, folder / "ppo.zip")
+    command = ["eval", policy, *case.flags()]
+    with Helper() as helper:
+        spec, files = plan(case, policy, "gymnasium", helper)
+    python_episodes, compiled_episodes = (
+        min(math.ceil(episodes_a_second(spec, files, engine) * workers * 0.8 * seconds), MOST_EPISODES)
+        for engine in ("gymnasium", "compiled")
+    )
+    python_episodes = max(python_episodes, same_bytes)
+    python = evaluate(command, "gymnasium", workers, python_episodes, folder / "python")
+    digests = {export_digest(folder / "python")}
+    for count in (1, 3):
+        evaluate(command, "compiled", count, python_episodes, folder / f"on-{count}")
+        digests.add(export_digest(folder / f"on-{count}"))
+    compiled = evaluate(command, "compiled", workers, compiled_episodes, folder / "compiled")
+    slow, fast = (run.json["steps"] / run.seconds for run in (python, compiled))
+    limit = policy_rate(Network.load(files["network"])) * workers
+    print(
+        f"| {name} | {figure(slow)} | {figure(fast)} | **{figure(fast / slow)}** | {figure(limit)} |",
+        f"{python.seconds:.0f} s and {compiled.seconds:.0f} s; {python_episodes:,} episodes compared;",
+        f"compiled {compiled.json['compiled']}",
+        flush=True,
+    )
+    if name == "Warehouse":
+        print_start_up(command)
+    return Outcome(fast / slow, has_same_bytes=len(digests) == 1)
 
 
 def print_start_up(command: list[object]) -> None:
@@ -193,46 +196,21 @@ def print_start_up(command: list[object]) -> None:
 @click.argument("names", nargs=-1, type=click.Choice(list(cases())))
 @click.option("--seconds", default=20.0, show_default=True)
 @click.option("--workers", default=2, show_default=True)
-@click.option(
-    "--same-bytes", default=0, metavar="EPISODES", help="Also compare exports, with 1 and 3 workers."
-)
-@click.option("--in-process", is_flag=True, help="Time one warm runner by its CPU time, not whole commands.")
-def main(names: tuple[str, ...], seconds: float, workers: int, same_bytes: int, in_process: bool) -> None:
+@click.option("--same-bytes", default=10_000, show_default=True, metavar="EPISODES")
+def main(names: tuple[str, ...], seconds: float, workers: int, same_bytes: int) -> None:
     warnings.simplefilter("ignore")
-    ratios, faults, helper = {}, [], Helper()
-    print(f"{'steps a second':22} {'gymnasium':>10} {'compiled':>10} {'ratio':>7} {'limit':>8}")
+    outcomes = {}
+    print("| Environment | `gymnasium` | `compiled` | Ratio | Limit |")
     for name in names or cases():
-        case = cases()[name]
         with tempfile.TemporaryDirectory() as scratch:
-            policy = save_policy(case, Path(scratch) / "ppo.zip")
-            command = ["eval", policy, *case.flags()]
-            spec, files = plan(case, policy, "gymnasium", helper)
-            (python, _), (ours, remark) = (
-                steady_rate(replace(spec, backends=[*dict.fromkeys([engine, "gymnasium"])]), files, seconds)
-                if in_process
-                else command_rate([*command, "--engine", engine, "--workers", workers], seconds)
-                for engine in ("gymnasium", "compiled")
-            )
-            limit = policy_rate(Network.load(files["network"])) * (1 if in_process else workers)
-            ratios[name] = ours / python
-            print(
-                f"{name:22} {figure(python):>10} {figure(ours):>10} {figure(ours / python):>7}",
-                f"{figure(limit):>8}  {remark}",
-                flush=True,
-            )
-            if same_bytes and in_process and not have_same_rows(spec, files, same_bytes):
-                faults.append(f"The rows of {name} differ.")
-            if same_bytes and not in_process and len(export_digests(command, same_bytes, Path(scratch))) > 1:
-                faults.append(f"The exports of {name} differ.")
-            if name == "Warehouse" and not in_process:
-                print_start_up(command)
-    helper.close()
-    mean = statistics.geometric_mean(ratios.values())
+            outcomes[name] = measure(name, cases()[name], seconds, workers, same_bytes, Path(scratch))
+    mean = statistics.geometric_mean(each.ratio for each in outcomes.values())
     print(f"The geometric mean of the ratios is {figure(mean)}.")
-    if mean < LEAST_MEAN or ratios.get("Warehouse", math.inf) < LEAST_FOR_WAREHOUSE:
-        faults.append(
-            f"The targets are {LEAST_FOR_WAREHOUSE} times for Warehouse, and {LEAST_MEAN} for the mean."
-        )
+    faults = [f"The exports of {name} differ." for name, each in outcomes.items() if not each.has_same_bytes]
+    if mean < LEAST_MEAN:
+        faults.append(f"The mean is under {LEAST_MEAN}.")
+    if "Warehouse" in outcomes and outcomes["Warehouse"].ratio < LEAST_FOR_WAREHOUSE:
+        faults.append(f"Warehouse is under {LEAST_FOR_WAREHOUSE}.")
     sys.exit(" ".join(faults) or None)
 
 

@@ -2,8 +2,8 @@
 
 python benchmarks/masked_recurrent.py    # about 90 seconds
 
-farm is timed as a whole command on all cores, and the peer without its start-up. The policies have SB3's
-default sizes and no training, which does not change what a step costs.
+farm is timed as a whole command on all cores, with the environment left in Python, and the peer without its
+start-up. The policies have SB3's default sizes and no training, which does not change what a step costs.
 """
 
 import contextlib
@@ -42,7 +42,8 @@ def masked() -> Case:
     from sb3_contrib import MaskablePPO
     from sb3_contrib.common.maskable.evaluation import evaluate_policy
 
-    model, flags = MaskablePPO("MlpPolicy", MaskedTaxi(), seed=0), ["--env", "masked_recurrent:MaskedTaxi"]
+    model = MaskablePPO("MlpPolicy", MaskedTaxi(), seed=0)
+    flags = ["--env", "masked_recurrent:MaskedTaxi"]
     return Case(model, flags, MaskedTaxi, evaluate_policy)
 
 
@@ -51,9 +52,7 @@ def recurrent() -> Case:
     from stable_baselines3.common.evaluation import evaluate_policy
 
     model = RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0)
-    # The compiled Pendulum would flatter farm: a user's own environment has no such twin.
-    flags = ["--env", "Pendulum-v1", "--engine", "gymnasium"]
-    return Case(model, flags, lambda: gym.make("Pendulum-v1"), evaluate_policy)
+    return Case(model, ["--env", "Pendulum-v1"], lambda: gym.make("Pendulum-v1"), evaluate_policy)
 
 
 CASES = {"masked": masked, "recurrent": recurrent}
@@ -81,7 +80,7 @@ def peer_rate(case: Case, threads: int, seconds: float) -> float:
 
 
 def run_farm(case: Case, model: Path, episodes: int) -> Timed:
-    flags = [*case.flags, "--deterministic", "--episodes", episodes]
+    flags = [*case.flags, "--engine", "gymnasium", "--deterministic", "--episodes", episodes]
     return time_farm("eval", model, *flags, cwd=Path(__file__).parent)
 
 

@@ -147,7 +147,7 @@ def _go1_player(folder: Path, replays: bool, rank: int) -> Iterator[int]:
 
 
 def recurrent(bench: Bench) -> list[tuple[Rates, str]]:
-    """An untrained RecurrentPPO of the default size, against the torch path that it used to take."""
+    """An untrained RecurrentPPO of the default size, on farm's kernel and in torch."""
     from sb3_contrib import RecurrentPPO
 
     RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0).save(model := bench.scratch / "recurrent.zip")

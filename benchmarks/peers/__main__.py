@@ -43,13 +43,13 @@ _PEERS = ("stable-baselines3", "torch", "gymnasium", "envpool", "ray", "gymnax",
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--save/--no-save", default=True, help="Whether to rewrite the docs' tables and chart.")
 def main(zoo: Path, names: tuple[str, ...], seconds: float, repeats: int, save: bool) -> None:
-    """Time farm and its peers side by side, on the agents in ZOO. docs/concepts/speed.md has the method.
+    """Time farm and its peers side by side, on the agents in ZOO.
 
     Rows that are not run keep their figures. The exit status is 1 if a peer's score is not farm's.
 
     \b
     Example:
-      python -m benchmarks.peers rl-trained-agents --row cartpole --row start-up
+      scripts/benchmark-peers rl-trained-agents --row cartpole --row start-up
     """
     for name in (*UNUSUAL_SETTINGS, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.pop(name, None)
@@ -59,13 +59,13 @@ def main(zoo: Path, names: tuple[str, ...], seconds: float, repeats: int, save: 
         with tempfile.TemporaryDirectory() as scratch:
             measured[name] = row = ROWS[name](Bench(zoo, Path(scratch), seconds, repeats))
         row.machine = machine
-        parts = [tables.targets({name: row}), *[tables.contenders({name: row})] * bool(row.contenders)]
-        click.echo("\n\n".join([f"{name} took {time.perf_counter() - began:.0f} s", *parts, ""]))
+        click.echo(f"{name} took {time.perf_counter() - began:.0f} s\n\n{tables.details(row)}\n")
         if save:
             _publish({name: row})
-    if odd := [
-        f"{each.name} on {n}" for n, row in measured.items() for each in row.contenders if each.dissents
-    ]:
+    odd = [
+        f"{each.name} on {name}" for name, row in measured.items() for each in row.figures if each.dissents
+    ]
+    if odd:
         sys.exit(f"These did not get farm's score: {', '.join(odd)}.")
 
 
@@ -73,8 +73,8 @@ def _publish(measured: dict[str, Row]) -> None:
     known = load_rows(FIGURES) | measured
     rows = {name: known[name] for name in ROWS if name in known}
     save_rows(rows, FIGURES)
-    tables.write_tables(rows, ROOT / "docs/concepts/speed.md")
-    draw_chart([rows[name] for name in WORKLOADS if name in rows], ROOT / "docs/images/speed.svg")
+    tables.write_tables(list(rows.values()), ROOT)
+    draw_chart([line for row in rows.values() for line in row.throughputs], ROOT / "docs/images/speed.svg")
 
 
 def _describe_machine() -> str:

@@ -35,18 +35,20 @@ class Bench:
         """The least. A peer's start-up is not timed, so it needs no long run to spread it over."""
         return self.seconds / 10
 
-    def agent(self, workload: Workload) -> tuple[Agent, str]:
-        """Also says what was made, if the Zoo's folder lacks the agent."""
+    def agent(self, workload: Workload) -> Agent:
+        """It is made here if the Zoo's folder lacks it."""
         folder, flags = self.zoo / workload.agent, ("--env", workload.env)
         name = folder.name.removesuffix("_1")
         if (model := folder / f"{name}.zip").is_file():
             statistics = folder / name / "vecnormalize.pkl"
-            return Agent(workload, model, statistics if statistics.exists() else None, flags), ""
-        if workload.agent.startswith("sac/") or workload.compiled:
-            sys.exit(f"{model} is missing. docs/concepts/speed.md says where to get the RL Zoo's agents.")
+            return Agent(workload, model, statistics if statistics.exists() else None, flags)
+        if workload.agent.startswith("sac/") or workload.gymnax:
+            sys.exit(
+                f"{model} is missing. docs/contributing/benchmarks.md says where to get the RL Zoo's agents."
+            )
         model = self.scratch / f"{name}.zip"
-        made = apart("making:make_agent", workload, model)
-        return Agent(workload, model, flags=(*flags, *_ATARI_FLAGS * workload.is_atari)), made
+        apart("making:make_agent", workload, model)
+        return Agent(workload, model, flags=(*flags, *_ATARI_FLAGS * workload.is_atari))
 
     def farm(self, *arguments: object, cache: str = "cache") -> Timed:
         """`farm eval`, with this cache of the benchmark's own."""

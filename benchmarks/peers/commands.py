@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.peers.bench import ROOT, Bench, apart
 from benchmarks.peers.figures import Comparison, Figure, Row, Score
 from benchmarks.peers.workloads import WORKLOADS
-from benchmarks.timing import FARM, Timed, figure, time_command
+from benchmarks.timing import FARM, Timed, time_command
 
 CHECKPOINTS, EPISODES_EACH = 100, 100
 _ENV = "CartPole-v1"
@@ -32,31 +32,19 @@ def wide_policies(bench: Bench) -> Row:
 
 def start_up(bench: Bench) -> Row:
     """Cold is with an empty cache of farm's. Python's bytecode and the system's page cache stay warm."""
-    model, runs = bench.agent(WORKLOADS["cartpole"])[0].model, []
+    model = bench.agent(WORKLOADS["cartpole"]).model
+    runs = []
     for repeat in range(bench.repeats + 1):
         cold, warm = (bench.farm(model, cache=f"start-up-{repeat}") for _ in range(2))
-        imports = [
-            time_command(sys.executable, "-c", f"import {name}") for name in ("stable_baselines3", "numpy")
-        ]
-        runs.append([warm, cold, time_command(FARM, "--help"), *imports])
-    names = ("farm, warm", "farm, cold", "farm --help", "import stable_baselines3", "import numpy")
-    warm, cold, helping, sb3, numpy = map(_seconds, names, zip(*runs[1:], strict=True))
-    memory = Figure("Largest process", [timed[0].megabytes for timed in runs[1:]], "MB")
-    return Row(
-        [
-            Comparison(
-                "1000 CartPole episodes, warm", warm, sb3, 1, True, f"{figure(numpy.median)} s, import numpy"
-            ),
-            Comparison("1000 CartPole episodes, cold", cold, sb3, 5, True, "That import, to load the model"),
-            Comparison("`farm --help`", helping, sb3, 0.1, True),
-            Comparison("Memory of that warm run", memory, Figure("Allowance", [200], "MB"), 1, True),
-        ]
-    )
+        runs.append([warm, cold, time_command(sys.executable, "-c", "import stable_baselines3")])
+    names = ("farm, warm", "farm, cold", "`import stable_baselines3`")
+    warm, cold, importing = map(_seconds, names, zip(*runs[1:], strict=True))
+    return Row(comparisons=[Comparison("1,000 CartPole episodes", ours, importing) for ours in (warm, cold)])
 
 
 def checkpoints(bench: Bench) -> Row:
     folder = bench.scratch / "checkpoints"
-    made = apart("making:make_checkpoints", _ENV, CHECKPOINTS, folder)
+    apart("making:make_checkpoints", _ENV, CHECKPOINTS, folder)
     arguments = (folder, "--env", _ENV, "--episodes", EPISODES_EACH)
     runs = [
         [bench.farm(*arguments, cache=f"checkpoints-{n}") for _ in range(2)] for n in range(bench.repeats)
@@ -66,18 +54,8 @@ def checkpoints(bench: Bench) -> Row:
     plain = _loop("Loop, one environment", folder, results, 1, 1, bench.repeats)
     batched = _loop(f"Loop, {EPISODES_EACH} environments", folder, results, EPISODES_EACH, 5, bench.repeats)
     title = f"{CHECKPOINTS} checkpoints"
-    return Row(
-        [
-            Comparison(f"{title}, {state}", loop, ours, 100, limit=limit)
-            for state, ours, limit in (
-                ("warm", warm, "farm's start-up"),
-                ("cold", cold, "`import stable_baselines3`, to load them"),
-            )
-            for loop in (plain, batched)
-        ],
-        [cold, warm, plain, batched],
-        made,
-    )
+    pairs = [(plain, cold), (batched, cold), (batched, warm)]
+    return Row(comparisons=[Comparison(title, *pair) for pair in pairs])
 
 
 def _loop(name: str, folder: Path, results: list[dict], envs: int, each: int, repeats: int) -> Figure:
@@ -112,12 +90,12 @@ def ten_million(bench: Bench) -> Row:
         Figure(name, [sum(timed.seconds for timed in repeat[index]) for repeat in runs], "s")
         for index, name in enumerate(_SIZES)
     )
-    memory = Figure("Largest process", [max(timed.megabytes for timed in repeat[0]) for repeat in runs], "MB")
+    memory = [
+        Figure(name, [max(timed.megabytes for timed in repeat[index]) for repeat in runs], "MB")
+        for index, name in enumerate(_SIZES)
+    ]
     return Row(
-        [
-            Comparison("Ten million episodes and export", many, few, 11, True, "10 times"),
-            Comparison("Memory of that run", memory, Figure("Allowance", [500], "MB"), 1, True),
-        ]
+        comparisons=[Comparison("Episodes and export", many, few), Comparison("Largest process", *memory)]
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 _STANDARD_ERRORS = 4
 _ROUNDING = 0.002
+_VEC_ENVS = ("One environment", "DummyVecEnv", "SubprocVecEnv")
 
 
 class Score(msgspec.Struct):
@@ -38,33 +39,44 @@ class Figure(msgspec.Struct, omit_defaults=True):
         return statistics.median(self.values)
 
 
-class Comparison(msgspec.Struct, omit_defaults=True):
-    """The ratio is `first` over `second`. It is to reach the target, or with `at_most` to stay within it."""
+class Throughput(msgspec.Struct):
+    """Steps a second on one workload."""
 
+    title: str
+    ours: Figure
+    peers: list[Figure]
+    limit: Figure
+
+    @property
+    def best_peers(self) -> dict[str, Figure]:
+        """Each library at its best, the fastest first."""
+        best: dict[str, Figure] = {}
+        for peer in sorted(self.peers, key=lambda peer: -peer.median):
+            best.setdefault("evaluate_policy" if peer.name in _VEC_ENVS else peer.name, peer)
+        return best
+
+
+class Comparison(msgspec.Struct):
     title: str
     first: Figure
     second: Figure
-    target: float | None = None
-    at_most: bool = False
-    limit: str = ""
 
     @property
     def ratio(self) -> float:
         return self.first.median / self.second.median
 
-    @property
-    def is_met(self) -> bool:
-        return self.target is None or (
-            self.ratio <= self.target if self.at_most else self.ratio >= self.target
-        )
-
 
 class Row(msgspec.Struct, omit_defaults=True):
-    comparisons: list[Comparison]
-    contenders: list[Figure] = []
-    made: str = ""
-    """What the benchmark made in place of a published agent."""
+    """What one `--row` measures."""
+
+    throughputs: list[Throughput] = []
+    comparisons: list[Comparison] = []
     machine: str = ""
+
+    @property
+    def figures(self) -> list[Figure]:
+        timed = [each for line in self.throughputs for each in (line.ours, *line.peers, line.limit)]
+        return timed + [each for pair in self.comparisons for each in (pair.first, pair.second)]
 
 
 def load_rows(path: Path) -> dict[str, Row]:

@@ -1,9 +1,6 @@
-"""The cores' own speed, as the limit of the compiled path."""
+"""The cores' own speed, as the limit of a compiled loop."""
 
-import multiprocessing
 import statistics
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.kernel import peak_flops
 from benchmarks.peers.figures import Figure
@@ -22,16 +19,3 @@ def flop_limit(agent: Agent) -> Figure:
     peaks = [peak_flops(0.2) for _ in range(PARTS)]
     setting = f"{CORES} cores of {figure(statistics.median(peaks) / 1e9)} GFLOP/s"
     return Figure("FLOP limit", [CORES * peak / flops for peak in peaks], "steps/s", setting)
-
-
-def two_cores() -> float:
-    """How much more two processes compute than one. Cores that share hardware give under 2."""
-    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
-        list(pool.map(_rate, range(2)))
-        return statistics.median(sum(pool.map(_rate, range(2))) / _rate(0) for _ in range(PARTS))
-
-
-def _rate(_: int) -> float:
-    began = time.perf_counter()
-    peak_flops(0.3)
-    return 1 / (time.perf_counter() - began)

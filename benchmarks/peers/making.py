@@ -13,20 +13,18 @@ from benchmarks.peers.workloads import Workload
 _ENVS, _STEPS = 8, 32
 
 
-def make_agent(workload: Workload, path: Path) -> str:
-    """Saves it at `path`, and says what it is."""
+def make_agent(workload: Workload, path: Path) -> None:
     if workload.is_atari:
+        # Its steps cost what a trained one's do.
         PPO("CnnPolicy", VecFrameStack(DummyVecEnv([lambda: make_env(workload)]), FRAMES), seed=0).save(path)
-        return "an untrained NatureCNN, whose steps cost what a trained one's do"
-    steps = 64 * _ENVS * _STEPS
-    _small_ppo(make_vec_env(lambda: make_env(workload), _ENVS, seed=0)).learn(steps).save(path)
-    return f"PPO trained for {steps:,} steps"
+    else:
+        envs = make_vec_env(lambda: make_env(workload), _ENVS, seed=0)
+        _small_ppo(envs).learn(64 * _ENVS * _STEPS).save(path)
 
 
-def make_checkpoints(env_id: str, count: int, folder: Path) -> str:
-    steps = count * _ENVS * _STEPS
-    _small_ppo(make_vec_env(env_id, _ENVS, seed=0)).learn(steps, CheckpointCallback(_STEPS, str(folder)))
-    return f"{count} checkpoints of PPO on {env_id}, over {steps:,} steps of training"
+def make_checkpoints(env_id: str, count: int, folder: Path) -> None:
+    model = _small_ppo(make_vec_env(env_id, _ENVS, seed=0))
+    model.learn(count * _ENVS * _STEPS, CheckpointCallback(_STEPS, str(folder)))
 
 
 def _small_ppo(envs: object) -> PPO:

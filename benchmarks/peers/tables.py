@@ -1,58 +1,68 @@
-"""The figures as Markdown, between the markers of docs/concepts/speed.md."""
+"""The figures as Markdown tables, and their places in the manual."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks.peers.figures import Comparison, Figure, Row
+from benchmarks.peers.figures import Comparison, Figure, Row, Throughput
 from benchmarks.timing import figure, spread
 
-
-def write_tables(rows: dict[str, Row], page: Path) -> None:
-    text = page.read_text()
-    for name, content in {"targets": targets(rows), "contenders": contenders(rows)}.items():
-        before, _, rest = re.split(f"(?<=<!-- {name} -->\n)(.*)(?=<!-- /{name} -->)", text, flags=re.DOTALL)
-        text = f"{before}\n{content}\n\n{rest}"
-    page.write_text(text)
+_LIBRARIES = ("evaluate_policy", "Ray", "EnvPool", "gymnax")
 
 
-def targets(rows: dict[str, Row]) -> str:
-    lines = [_compared(each) for row in rows.values() for each in row.comparisons]
-    machines = defaultdict(list)
-    for name, row in rows.items():
-        machines[row.machine].append(f"`{name}`")
-    notes = [
-        f"- Measured{'' if len(machines) == 1 else ' ' + ', '.join(names)} on {machine}."
-        for machine, names in machines.items()
-    ]
-    notes += [f"- For `{name}` the benchmark made {row.made}." for name, row in rows.items() if row.made]
-    return "\n".join(
-        [_table(["Workload", "This", "Over this", "Ratio", "Target", "Limit"], lines), "", *notes]
-    )
+def write_tables(rows: Sequence[Row], root: Path) -> None:
+    lines = [line for row in rows for line in row.throughputs]
+    machines = " and on ".join(dict.fromkeys(row.machine for row in rows))
+    page = root / "docs/concepts/speed.md"
+    _replace(page, "throughput", _throughputs(lines))
+    _replace(page, "commands", _comparisons([pair for row in rows for pair in row.comparisons]))
+    _replace(page, "machine", f"Measured on {machines}.")
+    _replace(root / "README.md", "throughput", _headlines(lines))
 
 
-def contenders(rows: dict[str, Row]) -> str:
-    lines = [
-        ["" if index else row.comparisons[0].title.removesuffix(", warm"), *_contender(each)]
-        for row in rows.values()
-        for index, each in enumerate(row.contenders)
-    ]
-    return _table(["Workload", "Contender", "Best setting", "Measured", "Mean return", "As farm's"], lines)
+def _replace(page: Path, name: str, content: str) -> None:
+    """What stands between `<!-- name -->` and `<!-- /name -->`."""
+    marked = f"(?<=<!-- {name} -->\n)(.*)(?=<!-- /{name} -->)"
+    before, _, after = re.split(marked, page.read_text(), flags=re.DOTALL)
+    page.write_text(f"{before}\n{content}\n\n{after}")
 
 
-def _compared(comparison: Comparison) -> list[str]:
-    target = (
-        f"{'at most ' * comparison.at_most}{comparison.target:g}{'' if comparison.is_met else ', **missed**'}"
-    )
-    sides = [f"{each.name}: {_measured(each)}" for each in (comparison.first, comparison.second)]
-    return [comparison.title, *sides, f"**{figure(comparison.ratio)}**", target, comparison.limit]
+def _throughputs(lines: Sequence[Throughput]) -> str:
+    def cells(line: Throughput) -> list[str]:
+        peers = [figure(peer.median) if (peer := line.best_peers.get(name)) else "" for name in _LIBRARIES]
+        return [line.title, spread(line.ours.values), *peers, _lead(line), figure(line.limit.median)]
+
+    return _table(["Workload", "farm", *_LIBRARIES, "Ratio", "Limit"], map(cells, lines))
 
 
-def _contender(each: Figure) -> list[str]:
-    score = f"{each.score.mean:.4g} over {each.score.episodes:,}" if each.score else ""
-    verdict = "" if not (each.score and each.expected) else "**no**" if each.dissents else "yes"
-    return [each.name, each.setting, _measured(each), score, verdict]
+def _headlines(lines: Sequence[Throughput]) -> str:
+    def cells(line: Throughput) -> list[str]:
+        name, peer = next(iter(line.best_peers.items()))
+        return [line.title, figure(line.ours.median), f"{name}, {figure(peer.median)}", _lead(line)]
+
+    return _table(["Workload", "farm", "Fastest peer", "Ratio"], map(cells, lines))
+
+
+def _lead(line: Throughput) -> str:
+    return f"**{figure(line.ours.median / max(peer.median for peer in line.peers))}**"
+
+
+def _comparisons(pairs: Sequence[Comparison]) -> str:
+    def cells(pair: Comparison) -> list[str]:
+        sides = [f"{each.name}: {_measured(each)}" for each in (pair.first, pair.second)]
+        return [pair.title, *sides, f"**{figure(pair.ratio)}**"]
+
+    return _table(["Workload", "This", "Over this", "Ratio"], map(cells, pairs))
+
+
+def details(row: Row) -> str:
+    """Everything that was timed, for the terminal."""
+
+    def cells(each: Figure) -> list[str]:
+        score = f"{each.score.mean:.4g} over {each.score.episodes:,}" if each.score else ""
+        return [each.name, each.setting, _measured(each), score]
+
+    return _table(["Timed", "Best setting", "Measured", "Mean return"], map(cells, row.figures))
 
 
 def _measured(each: Figure) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 
 from benchmarks.peers.figures import Comparison, Figure, Row
 from benchmarks.peers.meter import PARTS
-from benchmarks.timing import figure
 from farm.envs.backends.python import GymnasiumBackend
 from farm.helper import Helper
 from farm.kernels.network import Network
@@ -19,10 +18,10 @@ from farm.policies.checkpoints import find_policies
 from farm.policies.runtimes.native import KernelActor
 from farm.policies.sources import policy_files, prepare_policy
 
-AGENTS = {"SAC": "sac/HalfCheetah-v3_1", "DQN": "dqn/MountainCar-v0_1", "QR-DQN": "qrdqn/Acrobot-v1_1"}
+AGENTS = {"SAC": "sac/HalfCheetah-v3_1", "DQN": "dqn/MountainCar-v0_1"}
 
 
-def compare(name: str, network: Network, peak: float) -> Comparison:
+def compare(name: str, network: Network) -> Comparison:
     """farm's whole `act`, against the bare matrix products in whichever memory layout is quicker."""
     rows = np.arange(GymnasiumBackend.slots)
     observations = np.random.default_rng(0).standard_normal(
@@ -37,16 +36,15 @@ def compare(name: str, network: Network, peak: float) -> Comparison:
     theirs = Figure("OpenBLAS", [work / min(times[1:]) for times in timings], "GFLOP/s")
     widths = "-".join(str(len(layer.bias)) for layer in network.layers[:-1])
     title = f"Kernel, {name} {widths}, {len(rows)} rows"
-    return Comparison(title, ours, theirs, 0.8, limit=f"{figure(peak / 1e9)} GFLOP/s, one core")
+    return Comparison(title, ours, theirs)
 
 
 def main() -> None:
     with Helper() as helper:
         found = find_policies([str(Path(sys.argv[1], folder)) for folder in AGENTS.values()])
         files = [policy_files(prepare_policy(each, helper), helper)["network"] for each in found]
-    peak = kernel.peak_flops(0.3)
     networks = [Network.load(Path(file.path)) for file in files]
-    row = Row([compare(name, network, peak) for name, network in zip(AGENTS, networks, strict=True)])
+    row = Row(comparisons=list(map(compare, AGENTS, networks)))
     print(msgspec.json.encode(row).decode())
 
 

@@ -29,7 +29,7 @@ def measure(agent: Agent, seconds: float) -> Figure:
             pool.send(policy.predict(observations)[0], info["env_id"])
 
     # With half the environments in a batch, the other half steps while `predict` runs.
-    growth = 16 if workload.compiled else 1 if workload.is_atari else 2
+    growth = 16 if workload.gymnax else 1 if workload.is_atari else 2
     settings = {
         f"envs {size}, batch {batch}, torch threads {threads}": partial(run, size, batch, threads)
         for size in (growth * each for each in workload.sizes)

@@ -45,10 +45,6 @@ def one_env(agent: Agent, seconds: float) -> Figure:
     return _measure("One environment", agent, DummyVecEnv, [1], seconds)
 
 
-def thirty_two_envs(agent: Agent, seconds: float) -> Figure:
-    return _measure("32 environments", agent, DummyVecEnv, [32], seconds)
-
-
 def dummy_vec_env(agent: Agent, seconds: float) -> Figure:
     return _measure("DummyVecEnv", agent, DummyVecEnv, agent.workload.sizes, seconds)
 

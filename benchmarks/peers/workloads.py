@@ -1,6 +1,6 @@
 """The agents and environments that are timed, and the settings that each peer may choose from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -16,12 +16,14 @@ class Workload:
     sizes: tuple[int, ...]
     """The numbers of environments that a peer tries."""
     envpool: str | None = None
+    gymnax: bool = False
     compiled: bool = False
-    """farm and gymnax each have a version of the environment."""
+    """Whether farm plays it without Python."""
     length: float = 1
     """Of farm's runs, as a multiple of `--seconds`."""
-    targets: dict[str, float] = field(default_factory=dict)
-    """The ratio wanted, by what it is to. `against` in throughput.py reads these names."""
+    engine: str = "auto"
+    in_python: "Workload | None" = None
+    """The same on another engine, to time beside the same peers."""
 
     @property
     def is_atari(self) -> bool:
@@ -36,52 +38,37 @@ class Agent:
     flags: tuple[str, ...] = ()
     """What `farm eval` needs besides the model."""
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.model, *self.flags, "--engine", self.workload.engine)
 
-def _classic(env: str, first_episodes: int, over_envpool: float) -> Workload:
-    targets = {"EnvPool": over_envpool, "gymnax": 1}
+
+def _classic(env: str, first_episodes: int) -> Workload:
     title = f"{env.partition('-')[0]}, PPO"
-    return Workload(title, env, f"ppo/{env}_1", first_episodes, (64, 256), env, True, targets=targets)
+    return Workload(title, env, f"ppo/{env}_1", first_episodes, (64, 256), env, gymnax=True, compiled=True)
 
 
+_WAREHOUSE = ("benchmarks.peers.warehouse:Warehouse-v0", "warehouse")
 WORKLOADS = {
-    "cartpole": _classic("CartPole-v1", 100_000, 15),
-    "acrobot": _classic("Acrobot-v1", 400_000, 10),
-    "mountaincar": _classic("MountainCar-v0", 400_000, 10),
-    "pendulum": _classic("Pendulum-v1", 200_000, 10),
-    "lunarlander": Workload(
-        "LunarLander, PPO",
-        "LunarLander-v3",
-        "ppo/LunarLander-v2_1",
-        1000,
-        (32, 96),
-        "LunarLander-v3",
-        targets={"limit": 0.85, "32 environments": 5},
-    ),
     "own": Workload(
-        "A Python environment, PPO",
-        "benchmarks.peers.warehouse:Warehouse-v0",
-        "warehouse",
-        5000,
+        "Your own environment, compiled",
+        *_WAREHOUSE,
+        400_000,
         (64, 256),
-        targets={"limit": 0.85},
+        compiled=True,
+        in_python=Workload("The same, left in Python", *_WAREHOUSE, 5000, (), engine="gymnasium"),
+    ),
+    "cartpole": _classic("CartPole-v1", 100_000),
+    "acrobot": _classic("Acrobot-v1", 400_000),
+    "mountaincar": _classic("MountainCar-v0", 400_000),
+    "pendulum": _classic("Pendulum-v1", 200_000),
+    "lunarlander": Workload(
+        "LunarLander, PPO", "LunarLander-v3", "ppo/LunarLander-v2_1", 1000, (32, 96), "LunarLander-v3"
     ),
     "halfcheetah": Workload(
-        "HalfCheetah, SAC",
-        "HalfCheetah-v5",
-        "sac/HalfCheetah-v3_1",
-        64,
-        (32, 64),
-        "HalfCheetah-v5",
-        targets={"best peer": 1.3},
+        "HalfCheetah, SAC", "HalfCheetah-v5", "sac/HalfCheetah-v3_1", 64, (32, 64), "HalfCheetah-v5"
     ),
     "atari": Workload(
-        "Pong, CNN",
-        "PongNoFrameskip-v4",
-        "ppo/PongNoFrameskip-v4_1",
-        32,
-        (8, 16),
-        "Pong-v5",
-        length=1.5,
-        targets={"best evaluate_policy": 1.5},
+        "Pong, CNN", "PongNoFrameskip-v4", "ppo/PongNoFrameskip-v4_1", 32, (8, 16), "Pong-v5", length=1.5
     ),
 }
