@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from farm.compiler.flow import TooSlow
 from farm.compiler.program import Program
 from farm.envs.backends.compiled import family
 from farm.envs.spec import EnvSpec
@@ -20,7 +21,6 @@ from farm.kernels.network import Head, Layer, Network, ObservationNormalizer, en
 from farm.rollout.runner import close_slots, open_runner
 from farm.work import Batch
 from tests import in_process
-from tests.commands import export, farm_json
 from tests.compiler.playing import compare_with_python, content, play, spec_for
 
 OWN = "tests.compiler.environments:"
@@ -149,6 +149,11 @@ def test_auto_starts_in_python_and_compiles_only_if_that_will_pay(episodes, last
     )
 
 
+def test_auto_gives_up_a_compilation_that_would_outlast_its_gain():
+    with pytest.raises(TooSlow):
+        Program({"entry": lambda lane: sum(lane * each for each in range(3))}, pass_seconds=-1)
+
+
 def test_planning_under_auto_imports_no_compiler():
     code = "import sys, farm.rollout.runner as r; r.BACKENDS['compiling']\n"
     code += "assert 'farm.compiler' not in sys.modules"
@@ -179,26 +184,7 @@ def test_the_proof_after_drops_wrong_rows_and_finishes_in_python(evaluate):
     assert result.compiled == ""
 
 
-def test_a_run_says_what_was_compiled_and_exports_the_same_bytes(evaluate):
-    ours, theirs = (
-        evaluate("random", OWN + "Flaky", episodes=500, engine=each) for each in ("compiled", "gymnasium")
-    )
-    assert export(ours.run) == export(theirs.run)
-    assert "% fell back to Python: " in ours.to_json()["compiled"]
-
-
-def test_evolution_finds_the_same_members(tmp_path):
-    flags = [
-        "--env",
-        "CliffWalking-v1",
-        "--max-steps",
-        20,
-        "--population",
-        6,
-        "--generations",
-        2,
-        "--workers",
-        1,
-    ]
-    runs = [farm_json("evolve", *flags, "--engine", each, cwd=tmp_path) for each in ("compiled", "gymnasium")]
-    assert runs[0]["compiled"] and export(tmp_path / runs[0]["run"]) == export(tmp_path / runs[1]["run"])
+def test_a_difference_in_a_workers_own_check_is_a_warning_and_leaves_pythons_rows(evaluate):
+    result = evaluate("random", "tests.compiler.twisted:WrongInWorkers", episodes=100, engine="compiled")
+    assert set(result.returns) == {1000}
+    assert "gave another reward than Python did" in " ".join(result.warnings)

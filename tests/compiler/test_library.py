@@ -600,7 +600,14 @@ def containers():
             dict(ordered),
         )
 
-    yield from on(lambda: (some(lambda: (whole(), real()), most=30), whole()), table, special_tables)
+    def remainder(pairs, key):
+        counts = collections.Counter(k for k, _ in pairs)
+        counts.subtract([key, key, 1])
+        return dict(counts), list(counts.elements()), functools.partial(round, ndigits=1)(key / 7)
+
+    yield from on(
+        lambda: (some(lambda: (whole(), real()), most=30), whole()), table, special_tables, remainder
+    )
 
     def sets(x, y, live):
         a, b = set(x), set(y)
@@ -736,6 +743,7 @@ def draws():
         lambda g: (
             g.binomial(500, 0.4),
             g.choice([(1, 2), (3, 4)]),
+            g.choice([{"k": 1}, {"k": 2}])["k"],
             g.spawn(2)[1].random(),
             np.random.default_rng([g.integers(9), 2**40]).random(),
         ),

@@ -1,5 +1,7 @@
 """Environments for which the compiler is given a wrong model, as a fault of its own would be."""
 
+import sys
+
 import gymnasium as gym
 
 from farm.compiler.library.registry import models
@@ -28,3 +30,13 @@ class AlwaysWrong(gym.Env):
 
 class SeldomWrong(AlwaysWrong):
     chance = 0.003
+
+
+class WrongInWorkers(AlwaysWrong):
+    """It passes the collector's trial, as on a host that differs. In Python, both branches give 1000."""
+
+    def __init__(self):
+        self.is_in_worker = "farm.cluster.host.worker" in sys.modules
+
+    def step(self, action):
+        return 0, bonus() if self.is_in_worker else 1000.0, True, False, {}
