@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from farm.jobs.sweep.result import SweepResult
     from farm.jobs.tournament.result import TournamentResult
 
+__version__ = "0.2.0"
 __all__ = [
     "AnalysisResult",
     "ArrayEnv",

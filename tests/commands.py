@@ -6,7 +6,10 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tests import forks
 
 ROOT = Path(__file__).parent.parent
 DEMO_POLICY = ROOT / "farm" / "demo" / "ppo-Acrobot-v1.zip"
@@ -16,9 +19,27 @@ def command_line(*arguments):
     return [sys.executable, str(ROOT / "collector.py"), *map(str, arguments)]
 
 
+def run_script(command, **options):
+    """`subprocess.run` for a Python script, with its output as text. It is forked if it can be."""
+    with (
+        forks.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process,
+        ThreadPoolExecutor() as readers,
+    ):
+        try:
+            texts = list(readers.map(_read_text, (process.stdout, process.stderr)))
+            return subprocess.CompletedProcess(command, process.wait(), *texts)
+        finally:
+            process.kill()
+
+
+def _read_text(pipe):
+    with io.TextIOWrapper(pipe) as text:
+        return text.read()
+
+
 def farm(*arguments, cwd, status=0, **options):
     """The finished process, which must have exited with `status`. Only a failed unit shows a traceback."""
-    done = subprocess.run(command_line(*arguments), cwd=cwd, capture_output=True, text=True, **options)
+    done = run_script(command_line(*arguments), cwd=cwd, **options)
     assert done.returncode == status, done.stdout + done.stderr
     assert status == 1 or "Traceback" not in done.stderr, done.stderr
     return done

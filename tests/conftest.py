@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import warnings
@@ -5,10 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from tests import forks
+
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-forks", action="store_true", help="start every process anew; see tests/forks.py")
+
+
 def pytest_configure():
+    # Imports and the compiler make many objects and little garbage.
+    gc.set_threshold(50_000)
     # One cache for all test processes, so that kernels compile once. It is not the user's own.
     os.environ.setdefault("FARM_CACHE", str(ROOT / ".pytest_cache" / "farm"))
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -21,6 +30,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers(request):
+    with forks.servers() as folder, pytest.MonkeyPatch.context() as patch:
+        if not request.config.getoption("--no-forks"):
+            forks.install()
+            patch.setenv(forks.FOLDER_VARIABLE, folder)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from farm import __version__
 from farm.errors import BadInput, FarmError, did_you_mean
 
 COMMANDS = {
@@ -71,7 +72,7 @@ class _Commands(click.Group):
 
 
 @click.group("farm", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="episode-farm")
+@click.version_option(__version__)
 def farm() -> None:
     """Learn how good a reinforcement-learning policy is.
 

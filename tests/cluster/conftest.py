@@ -9,8 +9,17 @@ import pytest
 from farm.cluster import collector
 from farm.cluster.keys import write_key
 from farm.cluster.options import ClusterOptions
+from tests import forks
 from tests.cluster.sshd import SSHD, Sshd, free_ports
 from tests.commands import ROOT
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _without_forks():
+    """These tests are about how processes start and end."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv(forks.FOLDER_VARIABLE, raising=False)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -117,7 +117,7 @@ def test_a_host_that_differs_is_named_and_strict_turns_it_away(listening, join, 
         watch.until(lambda: HERE in watch.hosts.values())
     [differs], [reference] = watch.of_kind(CanaryDiffers), watch.of_kind(CanarySet)
     assert (differs.host, reference.canary.host) == (HERE, "local")
-    assert "another square than on local" in differs.difference
+    assert "a different square than on local" in differs.difference
 
     # As on a resume: the first host is gone, and its task is finished.
     watch = Watch(listening(strict=True), known_canary=reference.canary)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import forks
 from tests.cluster.sshd import SSHD, Sshd
 from tests.docs.manual import TUTORIAL, follow
 
@@ -21,7 +22,8 @@ def tutorial(tmp_path_factory, worker_id):
     shared = base if worker_id == "master" else base.parent
     folder = Path(os.environ.get("FARM_TUTORIAL", shared / "tutorial")).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
+    with (folder / "lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
+        patch.delenv(forks.FOLDER_VARIABLE, raising=False)
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "printed").exists():
             shutil.rmtree(folder / "runs", ignore_errors=True)

@@ -15,6 +15,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests import forks
 from tests.commands import ROOT
 
 DOCS = ROOT / "docs"
@@ -23,6 +24,12 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 _BLOCK = re.compile(r"^(?:<!-- run by (\S+) -->\n)?( *)```(\S*)\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 _FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")
 _INTERPRETERS = {"bash": ["bash", "-euo", "pipefail"], "python": [sys.executable]}
+_FORKING_FARM = f"""#!{sys.executable}
+import runpy
+runpy.run_path({forks.__file__!r})["install"]()
+from farm.cli.main import main
+main()
+"""
 
 
 @dataclass(frozen=True)
@@ -73,17 +80,17 @@ def follow(page, folder):
 
 def run(command, folder):
     """The exit status and the output. Whatever the command left in the background is ended."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=os.environ | {"PATH": path},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+    with tempfile.TemporaryDirectory() as programs, tempfile.TemporaryFile("w+") as output:
+        Path(programs, "farm").write_text(_FORKING_FARM)
+        Path(programs, "farm").chmod(0o755)
+        path = os.pathsep.join([programs, str(Path(sys.executable).parent), os.environ["PATH"]])
+        variables = os.environ | {"PATH": path}
+        start = subprocess.Popen
+        if command[0] == sys.executable:
+            start = forks.start
+            variables["PYTHONHASHSEED"] = "0"  # That server has imported torch.
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = start(list(map(str, command)), cwd=folder, env=variables, process_group=0, **streams)
         try:
             status = process.wait()
         finally:

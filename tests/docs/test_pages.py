@@ -1,5 +1,6 @@
 """The manual's links, flags and files exist. test_blocks.py runs its examples."""
 
+import ast
 import re
 
 import click
@@ -7,8 +8,9 @@ import pytest
 
 from farm.cli.main import COMMANDS, farm
 from tests.commands import ROOT
-from tests.docs.manual import PAGES, blocks, page_id, prose
+from tests.docs.manual import DOCS, PAGES, blocks, page_id, prose
 
+DIRECTIVES = ("{toctree}", "{eval-rst}")
 every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
 
 
@@ -38,7 +40,14 @@ def test_files_that_are_named_exist(page):
 
 @every_page
 def test_no_example_escapes_being_run(page):
-    assert {block.language for block in blocks(page)} <= {"bash", "python", "yaml", "json", "text"}
+    assert {block.language for block in blocks(page)} <= {
+        "bash",
+        "python",
+        "yaml",
+        "json",
+        "text",
+        *DIRECTIVES,
+    }
 
 
 @every_page
@@ -49,9 +58,18 @@ def test_commands_take_the_flags_that_are_shown(page):
         assert set(re.findall(r" (--[a-z-]+)", rest)) <= known | {"--help"}, f"farm {name}{rest}"
 
 
+def test_troubleshooting_quotes_messages_that_farm_prints():
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "farm").rglob("*.py"))
+    texts = "\n".join(str(n.value) for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant))
+    cells = re.findall(r"^\| (`.*?`) \|", (DOCS / "troubleshooting.md").read_text(), re.MULTILINE)
+    quoted = re.findall("`(.*?)`", " ".join(cells))
+    assert len(quoted) > 20 and [message for message in quoted if message not in texts] == []
+
+
 def test_the_readme_lists_every_page_and_some_page_names_every_config():
     readme, *docs = PAGES
-    assert [page.name for page in docs if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
+    listed = readme.read_text()
+    assert [page.name for page in docs if f"({page.relative_to(ROOT)})" not in listed] == ["index.md"]
     shown = "".join(page.read_text() for page in docs)
     assert [file.name for file in (ROOT / "configs").glob("*.yaml") if file.name not in shown] == []
 

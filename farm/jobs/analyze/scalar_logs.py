@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.errors import BadInput, did_you_mean
+from farm.errors import BadInput, did_you_mean, install_hint
 from farm.inputs.tables import read_numbers
 from farm.jobs.analyze.trials import MissingScore, Mode, Reading, head_of
 from farm.report.numbers import listed
@@ -67,9 +67,7 @@ def read_events(files: Sequence[Path], reading: Reading) -> Scalar:
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
         from tensorboard.util.tensor_util import make_ndarray
     except ImportError as error:
-        raise MissingScore(
-            f"{files[0]} is an event file. To read it, pip install 'episode-farm[tensorboard]'."
-        ) from error
+        raise MissingScore(f"{files[0]} is an event file. {install_hint('tensorboard')}") from error
     source = files[0] if len(files) == 1 else files[0].parent
     # 0 keeps every point, where the default is a sample.
     sizes = {"scalars": 0, "tensors": 0, "distributions": 1, "images": 1, "audio": 1}

@@ -68,7 +68,7 @@ def test_follows_gymnasium_step_for_step(env_id, arguments):
 def test_slots_seeds_and_actions_out_of_range_are_refused():
     env, first = ClassicEnv("CartPole-v1", {}, 2), np.array([0])
     for slot in (-1, 2):
-        with pytest.raises(ValueError, match="slots from 0 to 1"):
+        with pytest.raises(ValueError, match="indices from 0 to 1"):
             env.reset(np.array([slot]), first)
     with pytest.raises(ValueError, match="not negative"):
         env.reset(first, np.array([-1]))
