@@ -129,7 +129,7 @@ def test_a_local_run_resumed_on_another_kind_of_machine_says_so(head, node, tmp_
     (tmp_path / "site" / "gymnasium-0.1.dist-info").mkdir(parents=True)
     flags = ["--add", 10, "--workers", 0, *node(PYTHONPATH=tmp_path / "site")]
     said = farm("resume", "run", *flags, cwd=head).stderr
-    assert "node is unlike local, which made the earlier rows (gymnasium 0.1 against" in said
+    assert "node is unlike local, which made the earlier results (gymnasium 0.1 against" in said
 
 
 def test_a_full_disk_stops_the_run_and_a_resume_finishes_it(head):
@@ -158,7 +158,7 @@ def test_doctor_names_each_host_s_trouble(head, sshd, tmp_path):
     report = farm_json("doctor", *TOSS, "--config", "hosts.yaml", cwd=head, status=1)
     troubles = {host["name"]: " ".join(host["troubles"]) for host in report["hosts"]}
     assert troubles["local"] == troubles["good"] == ""
-    assert "another return" in troubles["odd"]
+    assert "a different return" in troubles["odd"]
     assert "Permission denied" in troubles["stranger"]
     assert not (head / "runs").exists()
 

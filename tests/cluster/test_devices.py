@@ -165,7 +165,7 @@ def test_the_plan_and_the_result_say_where_each_policy_ran(gpus, tmp_path, monke
         "eval", "agent:Agent", "random", *flags, "--workers", 2, "--out", "mixed", "--json", cwd=tmp_path
     )
     assert "cuda: Python agent can use a GPU (1); cpu: farm's kernel and `random`" in done.stderr
-    assert "1 local worker on cuda; 1 local worker on the CPU, left out unless" in done.stderr
+    assert "1 local worker on cuda; 1 local worker on the CPU, used only if" in done.stderr
     report = json.loads(done.stdout)
     assert [result["device"] for result in report["results"]] == ["cuda", "cpu"]
     assert report["verified"]

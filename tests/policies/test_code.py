@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 from farm.errors import BadInput
+from farm.jobs.episodes.plan import describe_plan
+from farm.policies.artifact import PolicyArtifact
+from farm.policies.runtimes.python import fit_python
+from farm.spaces import Space
 from tests.policies.plain import plain_returns
 from tests.policies.toys import Toy, Unmasked
 
@@ -122,6 +126,26 @@ def test_the_environment_gets_floats_as_they_were_returned(dtype, plan, returns_
 def test_a_float_for_a_box_of_integers_is_not_rounded(plan):
     [spec] = plan(lambda observation: [2.9], env="tests.policies.test_code:Counter")
     assert spec.policy.actions.dtype == "float64"
+
+
+def test_probes_allow_every_move_and_show_no_warning(recwarn):
+    masks = []
+
+    def choose(observation):
+        masks.append(observation["action_mask"])
+        return int(np.log(observation["board"]).argmax())
+
+    parts = {"board": gym.spaces.Box(-1, 1, (3,)), "action_mask": gym.spaces.Box(0, 1, (3,), np.int8)}
+    spaces = {"observations": Space.of(gym.spaces.Dict(parts)), "actions": Space.of(gym.spaces.Discrete(3))}
+    fit_python(choose, PolicyArtifact(name="choose", runtime="python", **spaces), True)
+    assert masks and np.all(masks)
+    assert not recwarn
+
+
+def test_the_plan_says_how_each_policy_acts(plan):
+    specs = [*plan(lambda observation: 0), *plan("random")]
+    facts = dict(describe_plan(specs, 10, 0, None).facts)
+    assert facts["Actions"] == f"as it returns them ({specs[0].name}); sampled (random)"
 
 
 def test_a_function_that_asks_for_the_masks_gets_them(plan, returns_of):

@@ -18,6 +18,7 @@ from farm.kernels.network import load_scalings
 from farm.policies.artifact import PolicyArtifact, TrainingConfig
 from farm.policies.checkpoints import find_policies
 from farm.policies.sources import policy_files, prepare_policy
+from tests import forks
 from tests.policies.kinds import KINDS, Kind, build
 from tests.policies.toys import Toy
 
@@ -96,6 +97,7 @@ def test_user_code_is_named_when_missing_and_never_served_stale(tmp_path, monkey
     spec = prepare_policy(found, helper)
     assert spec.runtime == "lowered"
     (tmp_path / "edited_policy.py").write_text(code.format("Softplus"))
+    monkeypatch.delenv(forks.FOLDER_VARIABLE, raising=False)  # A fork has more imported.
     with Helper() as later:
         assert "Softplus" in prepare_policy(found, later).why_not_kernel
         with pytest.raises(BadInput, match="its code or a library has changed"):

@@ -24,6 +24,8 @@ from farm.report.numbers import count, estimate, listed
 from farm.stats.across_runs import Estimate, too_few_runs
 
 _SPOKEN = {"iqm": "interquartile mean", "mean": "mean", "median": "median"}
+_BOOTSTRAP = "CIs are from a stratified percentile bootstrap of the training runs."
+_STUDENT = "CIs are Student's t across training runs, widened for the episodes that they share."
 
 
 def methods_answer(methods: Methods) -> str:
@@ -148,6 +150,8 @@ def _aggregates(methods: Methods) -> Table:
         note += " IQM is the interquartile mean."
     if methods.scaled:
         note += f" On each of {', '.join(methods.envs)}, the worst run is scaled to 0 and the best to 1."
+    if _has_intervals(methods):
+        note += " " + (_BOOTSTRAP if methods.bootstrapped else _STUDENT)
     rate = not methods.scaled and methods.is_rate(methods.envs[0])
     return replace(table_of("Methods", columns, note), decimals=3 if rate else None)
 
@@ -161,7 +165,7 @@ def _by_environment(methods: Methods) -> Table:
         for row, each in zip(rows, estimates.values(), strict=True):
             row += _cells(each)[:width]
     note = f"The {methods.score.mean_name} on each environment, averaged over a method's training runs."
-    return Table("Methods by environment", columns, rows, note)
+    return Table("Methods by environment", columns, rows, f"{note} {_STUDENT}")
 
 
 def _pairs(methods: Methods) -> Table:

@@ -1,14 +1,17 @@
 """The few lines that say what is about to be played, and which policies play the same environment."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from farm.envs.conditions import describe_conditions
+from farm.inputs.experiments import grouped
 from farm.jobs.episodes.games import describe_score, describe_seats
 from farm.jobs.job import Plan
 from farm.report.numbers import count, listed, number
 from farm.rollout.spec import RolloutSpec
+
+_MOST_NAMED = 3
 
 
 def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precision: float | None) -> Plan:
@@ -21,12 +24,12 @@ def describe_plan(specs: Sequence[RolloutSpec], episodes: int, seed: int, precis
         if len(specs) == 1
         else ("Policies", listed(s.name for s in specs)),
         ("Environment", listed(map(describe_env, specs))),
-        ("Runs as", _tallied(map(_describe_execution, specs))),
-        ("Actions", _tallied(map(_describe_actions, specs))),
+        ("Runs as", _for_each(specs, _describe_execution)),
+        ("Actions", _for_each(specs, _describe_actions)),
         ("Episodes", f"{amount}{each}, seed {seed}, {listed(map(_describe_limit, specs))}"),
     ]
-    if outlooks := list(filter(None, map(_describe_compiling, specs))):
-        facts.append(("Compiled", _tallied(outlooks)))
+    if outlook := _for_each(specs, _describe_compiling):
+        facts.append(("Compiled", outlook))
     if games := [spec for spec in specs if spec.seats]:
         facts += [
             ("Seats", listed(map(describe_seats, games))),
@@ -84,16 +87,25 @@ def _describe_compiling(spec: RolloutSpec) -> str:
 
 def _describe_actions(spec: RolloutSpec) -> str:
     masked = "masked" if spec.policy.uses_masks else ""
-    return ", ".join(filter(None, (spec.mode, masked, spec.policy.reading)))
+    # A function may draw its actions itself, so it is not called deterministic.
+    mode = "" if spec.policy.runtime == "python" and not spec.policy.samples else spec.mode
+    return ", ".join(filter(None, (mode, masked, spec.policy.reading)))
 
 
 def _describe_limit(spec: RolloutSpec) -> str:
-    return f"truncated at {count(spec.max_steps, 'step')}"
+    return f"at most {count(spec.max_steps, 'step')} each"
 
 
-def _tallied(texts: Iterable[str]) -> str:
-    tally = Counter(texts)
-    return "; ".join(text if len(tally) == 1 else f"{text} ({times})" for text, times in tally.items())
+def _for_each(specs: Sequence[RolloutSpec], describe: Callable[[RolloutSpec], str]) -> str:
+    """Each different description once, with the policies that it is true of, or their number."""
+    groups = grouped(filter(describe, specs), describe)
+    if len(groups) == 1:
+        return next(iter(groups))
+    names = {text: list(dict.fromkeys(spec.name for spec in group)) for text, group in groups.items()}
+    return "; ".join(
+        f"{text} ({', '.join(each) if len(each) <= _MOST_NAMED else f'{len(each):,} policies'})"
+        for text, each in names.items()
+    )
 
 
 def places_by_environment(specs: Sequence[RolloutSpec]) -> dict[str, list[int]]:

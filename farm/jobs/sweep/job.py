@@ -97,7 +97,7 @@ class Sweep(EpisodeJob, frozen=True, kw_only=True):
     def plan(self) -> Plan:
         plan = super().plan()
         facts = [(name, text.replace("for each policy", "").replace(" ,", ",")) for name, text in plan.facts]
-        facts = [("Each cell" if name == "Episodes" else name, text) for name, text in facts]
+        facts = [("Episodes a cell" if name == "Episodes" else name, text) for name, text in facts]
         return Plan([*facts, *self._describe_cells()], plan.warnings)
 
     def drive(self, engine: Engine) -> None:

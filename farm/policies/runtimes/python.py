@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import pickle
 import types
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -254,7 +255,7 @@ def works_on_arrays(thing: Any, policy: PolicyArtifact) -> bool:
 class _Attempt:
     """One episode on probes, played twice with another in between.
 
-    Probes need not be states that can occur, so an error on one is not held against the policy.
+    Probes need not be states that can occur, so an error or a warning on one is not held against the policy.
     """
 
     def __init__(self, thing: Any, policy: PolicyArtifact, deterministic: bool) -> None:
@@ -269,7 +270,8 @@ class _Attempt:
         self.is_shaped_as_asked = True
         """Code that was written for one observation may take a batch, but does not give one back."""
         if can_probe(policy.observations) and self._space.dtype:
-            self.actions, _, again = (self._play(policy.observations, seed) for seed in (0, 1, 0))
+            with warnings.catch_warnings(action="ignore"):
+                self.actions, _, again = (self._play(policy.observations, seed) for seed in (0, 1, 0))
             self.repeats = [each.tobytes() for each in again] == [each.tobytes() for each in self.actions]
 
     def action_space(self) -> Space:
@@ -286,6 +288,8 @@ class _Attempt:
 
     def _play(self, observations: Space, seed: int) -> list[np.ndarray]:
         probes, actions = probe_observations(observations, seed=seed), []
+        if isinstance(probes, dict):
+            probes |= {key: np.ones_like(probes[key]) for key in _MASK_NAMES if key in probes}
         masks = np.ones((1, self._space.mask_width), bool) if self.policy.uses_masks else None
         for step in range(PROBES):
             where = (

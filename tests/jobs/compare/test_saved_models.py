@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from farm.jobs.analyze.logs import find_trials
 from farm.policies.sb3.reader import prepare_file
+from farm.report.document import Table
 from farm.work import FileRef
 from tests.jobs.compare.games import BANDIT, Bandit
 
@@ -86,7 +87,9 @@ def test_the_known_answers_across_runs_and_environments(compare, evaluated, scor
     assert len(found["pairs"]) == 2 * 21
     assert "more training seeds" in result.document().answer
     assert "Performance profiles" in repr(result.document())
-    assert "Methods by environment" in repr(result.document())
+    notes = {b.name: b.note for s in result.document().sections for b in s.blocks if isinstance(b, Table)}
+    assert "percentile bootstrap" in notes["Methods"]
+    assert "Student's t" in notes["Methods by environment"]
     assert [each["mean"] for method in (x, y) for each in method["by_env"].values()] == [1.5, 1.5, 2, 2]
     # Student's interval of 1, 2 and 3.
     assert y["by_env"][BANDIT]["ci"] == pytest.approx((2 - 2.484, 2 + 2.484), abs=0.1)
