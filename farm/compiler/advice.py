@@ -9,6 +9,7 @@ _ADVICE = {
     r"^open\b|pathlib|TextIO|File|numpy\.load": "Read files in the constructor, and write none in an episode",
     r"`with` statement": "Call what it calls directly, in `try` and `finally` if need be",
     r"source is missing": "Put it in a module, and start again after an edit",
+    r"has a cache": "Remove its cache decorator",
     r"^the time\b": "Count steps in its place",
     r"exception that was caught": "Catch it without looking at it",
     r"a string that is built|in a string's method|of a str": "Keep numbers or tuples, and format them last",

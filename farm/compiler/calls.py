@@ -118,7 +118,9 @@ class FrontEnd(Statements):
         return self.merge(ends)
 
     def _call_without_entry(self, function: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
-        if hasattr(function, "cache_info") and all(isinstance(each, Const | Scalar) for each in arguments):
+        if hasattr(function, "cache_info"):
+            if not all(isinstance(each, Const | Scalar) for each in arguments):
+                raise Unsupported(f"{name_of(function)}, which has a cache whose keys are not plain numbers")
             return self.call(function.__wrapped__, *arguments, **keywords)
         if typing.is_typeddict(function):
             return self.call(dict, *arguments, **keywords)

@@ -44,6 +44,7 @@ def test_the_share_that_was_compiled(episodes, said):
     [
         ("pandas.DataFrame.iloc, which the compiler does not have", "NumPy arrays in the constructor"),
         ("numpy.fft.fft, which the compiler does not have", "write it out with loops"),
+        ("board.slide, which has a cache whose keys are not plain numbers", "Remove its cache"),
         ("something unforeseen", "simpler operations"),
     ],
 )
