@@ -259,7 +259,7 @@ def _refusal(reasons: dict[str, str], usable: int) -> BadInput:
     if not usable:
         return BadInput(lines[0])
     return BadInput(
-        "Not every policy can be evaluated with these flags. Evaluate these in runs of their own:\n  "
+        "Not every policy can play with these flags. Leave these out, or give them runs of their own:\n  "
         + "\n  ".join(lines)
     )
 

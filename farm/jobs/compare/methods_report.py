@@ -145,7 +145,8 @@ def _aggregates(methods: Methods) -> Table:
         which = "the model that it saved as its best"
     else:
         which = "its last model, or its best where it has no other" if any(chosen) else "its last model"
-    note = f"Each training run counts once, by the {methods.score.mean_name} of {which}."
+    once = "once on each environment" if methods.scaled else "once"
+    note = f"Each training run counts {once}, by the {methods.score.mean_name} of {which}."
     if "iqm" in shown:
         note += " IQM is the interquartile mean."
     if methods.scaled:

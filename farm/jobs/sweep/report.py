@@ -5,6 +5,7 @@ import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -246,17 +247,16 @@ def _heat_maps(result: SweepResult, axes: dict[str, list[Any]]) -> Iterator[Heat
     names = list(axes)
     for (up, across), policy in itertools.product(itertools.combinations(names, 2), result.policies):
         others = tuple(index for index, name in enumerate(names) if name not in (up, across))
-        # In the scale's label, since a figure that is exported has no note.
-        averaged = f", averaged over {listed(names[index] for index in others)}" if others else ""
+        averaged = f" (averaged over {listed(names[index] for index in others)})" if others else ""
         whose = f" of {policy}" if len(result.policies) > 1 else ""
         plane = {name: axes[name] for name in (up, across)}
         for paired in (False,) if others else (False, True):
             figures = _figures(_cells_of(result, policy), paired)[0].reshape(shape).mean(axis=others)
             label = f"change in {score}" if paired else f"mean {score}"
             title = f"{label[0].upper()}{label[1:]}{whose}"
-            yield _heat_map(
-                title, plane, figures, label + averaged, *((0.0, _PAIRED) if paired else (None, ""))
-            )
+            chart = _heat_map(title, plane, figures, label, *((0.0, _PAIRED) if paired else (None, "")))
+            # Under the axis, since a figure that is exported has no note.
+            yield replace(chart, x_label=across + averaged)
 
 
 def _heat_map(

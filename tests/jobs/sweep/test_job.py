@@ -112,7 +112,7 @@ def test_which_policy_is_best_where(sweep):
 def test_a_heat_map_says_what_it_averages_over(sweep):
     vary = {"attr.load": [0, 4], "attr.tilt": [0, -1], "obs-delay": [0, 1]}
     first = blocks(sweep("random", RAMP, vary=vary, episodes=4), Heatmap)[0]
-    assert first.value_label == "mean return, averaged over obs-delay"
+    assert first.x_label == "attr.tilt (averaged over obs-delay)"
 
 
 def test_the_report_of_a_grid_and_its_replay_command(sweep):
