@@ -1,6 +1,6 @@
 """Steps a second for policies that are not dense SB3 zips, each against a peer in the same run.
 
-python benchmarks/policy_formats.py    # about 8 minutes
+python benchmarks/policy_formats.py    # about 5 minutes
 
 farm is timed as a whole command on all cores, with warm caches, and a process pool without its start-up.
 `--cpu-time` counts steps for each second of CPU instead, which holds up better on a busy machine.
@@ -25,8 +25,6 @@ from timing import figure, print_ratios, time_farm
 HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0))
 GO1 = HERE.parent.parent / "shared" / "policies" / "go1"
-PONG_ENVS = 8
-ATARI_FLAGS = ("--wrapper", "stable_baselines3.common.atari_wrappers:AtariWrapper", "--frame-stack", "4")
 _LOADER = """
 import torch
 from torch import nn
@@ -158,36 +156,7 @@ def recurrent(bench: Bench) -> list[tuple[Rates, str]]:
     return [(rates, "farm")]
 
 
-def pong(bench: Bench) -> list[tuple[Rates, str]]:
-    """An untrained NatureCNN. The pool runs the loop of the Ray pool's actors in benchmarks/peers."""
-    sys.path.insert(0, str(HERE.parent))
-    from benchmarks.peers.making import make_agent
-    from benchmarks.peers.workloads import WORKLOADS
-
-    make_agent(WORKLOADS["atari"], model := bench.scratch / "pong.zip")
-    rates = {
-        "farm": bench.farm(model, "--env", WORKLOADS["atari"].env, *ATARI_FLAGS, first=8),
-        "process pool with SB3": bench.pool(partial(_pong_player, model)),
-    }
-    return [(rates, "farm")]
-
-
-def _pong_player(model: Path, rank: int) -> Iterator[int]:
-    import torch
-
-    from benchmarks.peers.playing import Envs
-    from benchmarks.peers.stock import Policy
-    from benchmarks.peers.workloads import WORKLOADS, Agent
-
-    torch.set_num_threads(1)
-    policy, envs = Policy(Agent(WORKLOADS["atari"], model)), Envs(WORKLOADS["atari"], PONG_ENVS)
-    envs.reset(rank * PONG_ENVS)
-    while True:
-        envs.step(policy.predict(envs.observations)[0])
-        yield PONG_ENVS
-
-
-CASES = {"acrobot": acrobot, "go1": go1, "recurrent": recurrent, "pong": pong}
+CASES = {"acrobot": acrobot, "go1": go1, "recurrent": recurrent}
 
 
 @click.command(help=__doc__)
