@@ -24,7 +24,6 @@ from stragglers import free_address
 from farm.cluster import keys
 from farm.cluster import messages as wire
 from farm.cluster.columns import pack_rows
-from farm.cluster.head.roster import HostSession
 from farm.cluster.keys import Endpoints
 from farm.cluster.options import Address, ClusterOptions
 from farm.cluster.scheduler.pacing import TARGET_SECONDS
@@ -32,6 +31,7 @@ from farm.cluster.transport.connections import Link
 from farm.cluster.transport.sockets import Network, raise_descriptor_limit
 from farm.jobs.engine import Engine
 from farm.jobs.job import Job, Plan
+from farm.jobs.session import Session
 from farm.report.progress import Display
 from farm.store.folder import RunFolder
 from farm.work import Rows, Task
@@ -104,7 +104,7 @@ class Meter:
         seconds, cpu_seconds, batches, _ = np.subtract(self._marks[-1], self._marks[1])
         *_, late_batches, growth = np.subtract(self._marks[-1], self._marks[len(self._marks) * 2 // 3])
         print(
-            f"{batches / seconds:,.0f} batches of {EPISODES} episodes a second; the target is 2,000.\n"
+            f"{batches / seconds:,.0f} batches of {EPISODES} episodes a second.\n"
             f"Each took {cpu_seconds / batches * 1e6:.0f} µs of the collector's CPU time. "
             f"Memory changed by {growth:+.0f} MB over the last {late_batches:,.0f} batches.\n"
             f"A worker sends a batch every {TARGET_SECONDS:g} s, so that serves "
@@ -124,9 +124,7 @@ def main() -> None:
         hosts = multiprocessing.get_context("spawn").Process(
             target=simulate_hosts, args=arguments, daemon=True
         )
-        with HostSession(
-            ClusterOptions.parse(workers=0, listen=address, key_file=key_file), Quiet()
-        ) as session:
+        with Session(ClusterOptions.parse(workers=0, listen=address, key_file=key_file), Quiet()) as session:
             hosts.start()
             while len(session.collector.hosts()) < HOSTS and hosts.is_alive():
                 time.sleep(0.1)
