@@ -77,7 +77,7 @@ def main() -> None:
         for episode_seconds in (0.01, 0.2):
             measure(folder, episode_seconds)
     even = (FAST_WORKERS + 1 / SLOWNESS) * SLOWNESS / (FAST_WORKERS + 1)
-    print(f"The target is 1.15. Equal shares would take {even:.2f} times the ideal.")
+    print(f"Equal shares would take {even:.2f} times the ideal.")
 
 
 if __name__ == "__main__":
