@@ -52,6 +52,11 @@ OF_OPERATORS: dict[Any, np.ufunc] = {
     operator.invert: np.invert,
     operator.abs: np.absolute,
 }
+# In older NumPy `array ** 0.5` takes a short cut that np.power does not, and their bits differ.
+_POWERS_DIFFER = bool(
+    np.signbit(np.full(2, -0.0) ** 0.5)[0] != np.signbit(np.power(np.full(2, -0.0), 0.5))[0]
+)
+_POWER_SHORT_CUTS: dict[float, np.ufunc] = {0.5: np.sqrt, -1: np.reciprocal, 2: np.square}
 _RELATIONS = {OF_OPERATORS[op]: relation for op, relation in scalars.RELATIONS.items()}
 _INSTRUCTIONS: dict[Any, dict[str, str]] = {
     np.add: {"f": "fadd", "i": "add", "u": "add", "b": "or"},
@@ -140,7 +145,21 @@ def operate(cx: Flow, op: Any, *operands: Value) -> Value:
             )
     if op is operator.pow and isinstance(operands[0], Array) and operands[0].dtype.kind == "b":
         raise Unsupported("a power of an array of bools")
+    if op is operator.pow and _POWERS_DIFFER and isinstance(operands[0], Array) and is_number(operands[1]):
+        return _old_power(cx, *operands)
     return apply(cx, OF_OPERATORS[op], *operands)
+
+
+def _old_power(cx: Flow, base: Value, exponent: Value) -> Value:
+    is_literal = isinstance(exponent, Const) and exponent.cls in (int, float)
+    if is_literal and base.dtype.kind == "f" and exponent.value in _POWER_SHORT_CUTS:
+        return apply(cx, _POWER_SHORT_CUTS[exponent.value], base)
+    if base.dtype.kind == "f":
+        number = scalars.convert(cx, exponent, np.float64, wraps=True)
+        for each in _POWER_SHORT_CUTS:
+            is_other = compare(cx, "ne", number, Const(np.float64(each)))
+            cx.guard(is_other, f"a power of {each} under this version of NumPy")
+    return apply(cx, np.power, base, exponent)
 
 
 def _apply(cx: Flow, ufunc: np.ufunc, operands: Sequence[Value], dtype: np.dtype | None) -> Value:
