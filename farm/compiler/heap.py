@@ -329,8 +329,9 @@ def is_plain_class(cls: type) -> bool:
         return True
     bases = cls.__mro__[:-1]
     is_python = all(base.__flags__ & _HEAP_TYPE and not _has_own_state(base) for base in bases)
-    is_constant = hasattr(cls, "_member_map_") or cls.__module__.partition(".")[0] in ("logging", "typing")
-    return bool(bases) and is_python and not is_constant and cls.__module__.partition(".")[0] != "numpy"
+    package = str(cls.__module__).partition(".")[0]  # Some of Cython's types have a descriptor there.
+    is_constant = hasattr(cls, "_member_map_") or package in ("logging", "typing")
+    return bool(bases) and is_python and not is_constant and package != "numpy"
 
 
 def fields_of(member: Any) -> Any:

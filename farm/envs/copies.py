@@ -184,7 +184,7 @@ class _Fingerprinter(_EnvPickler):
 
 
 def _is_stock(thing: Any) -> bool:
-    return type(thing).__module__.startswith(_LIBRARIES)
+    return str(type(thing).__module__).startswith(_LIBRARIES)
 
 
 def _reduce_vec_wrapper(wrapper: Any) -> Any:

@@ -120,7 +120,7 @@ def _parts(thing: Any) -> list[Any]:
 
 
 def _is_library(kind: type) -> bool:
-    package = kind.__module__.partition(".")[0]
+    package = str(kind.__module__).partition(".")[0]
     return (
         package in ("gymnasium", "numpy", "torch", "stable_baselines3", "farm")
         or package in sys.stdlib_module_names

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from farm.compiler.heap import is_plain_class
 from tests.compiler.differential import compiled_results, differences
 
 CASES = [(i, j) for i in range(-2, 5) for j in (-1, 0, 3)]
@@ -300,3 +301,8 @@ def test_a_file_that_was_edited_after_its_import_is_not_compiled(tmp_path, edit)
     path.write_text(f"def step(i):\n    return {edit}\n")
     ((bail_out, _),) = next(compiled_results([(module.step, [(1,)])]))
     assert "has changed since its import" in bail_out.reason
+
+
+def test_a_class_whose_module_is_no_string_can_be_looked_at():
+    """As the type of Cython's functions is in NumPy 2.2."""
+    assert is_plain_class(type("Odd", (), {"__module__": property()}))
