@@ -97,9 +97,9 @@ def save_policy(case: Case, path: Path) -> Path:
     return path
 
 
-def plan(case: Case, policy: Path, engine: str, helper: Helper) -> tuple:
+def plan(case: Case, policy: Path, helper: Helper) -> tuple:
     """The spec and its files."""
-    options = {"engine": engine, "env_args": case.arguments, "wrappers": case.wrappers, "verify": 0}
+    options = {"engine": "gymnasium", "env_args": case.arguments, "wrappers": case.wrappers, "verify": 0}
     options |= {"fresh_envs": case.is_fresh, "deterministic": False, "max_steps": MOST_STEPS}
     planner = Planner(helper)
     (spec,) = planner.plan(
@@ -151,7 +151,7 @@ def measure(name: str, case: Case, seconds: float, workers: int, same_bytes: int
     policy = save_policy(case, folder / "ppo.zip")
     command = ["eval", policy, *case.flags()]
     with Helper() as helper:
-        spec, files = plan(case, policy, "gymnasium", helper)
+        spec, files = plan(case, policy, helper)
     python_episodes, compiled_episodes = (
         min(math.ceil(episodes_a_second(spec, files, engine) * workers * 0.8 * seconds), MOST_EPISODES)
         for engine in ("gymnasium", "compiled")

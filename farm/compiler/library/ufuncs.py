@@ -151,14 +151,14 @@ def operate(cx: Flow, op: Any, *operands: Value) -> Value:
 
 
 def _old_power(cx: Flow, base: Value, exponent: Value) -> Value:
-    is_literal = isinstance(exponent, Const) and exponent.cls in (int, float)
-    if is_literal and base.dtype.kind == "f" and exponent.value in _POWER_SHORT_CUTS:
+    if base.dtype.kind != "f":
+        return apply(cx, np.power, base, exponent)
+    if isinstance(exponent, Const) and exponent.cls in (int, float) and exponent.value in _POWER_SHORT_CUTS:
         return apply(cx, _POWER_SHORT_CUTS[exponent.value], base)
-    if base.dtype.kind == "f":
-        number = scalars.convert(cx, exponent, np.float64, wraps=True)
-        for each in _POWER_SHORT_CUTS:
-            is_other = compare(cx, "ne", number, Const(np.float64(each)))
-            cx.guard(is_other, f"a power of {each} under this version of NumPy")
+    number = scalars.convert(cx, exponent, np.float64, wraps=True)
+    for each in _POWER_SHORT_CUTS:
+        is_other = compare(cx, "ne", number, Const(np.float64(each)))
+        cx.guard(is_other, f"a power of {each} under this version of NumPy")
     return apply(cx, np.power, base, exponent)
 
 

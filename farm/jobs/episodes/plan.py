@@ -98,7 +98,7 @@ def _describe_limit(spec: RolloutSpec) -> str:
 
 def _for_each(specs: Sequence[RolloutSpec], describe: Callable[[RolloutSpec], str]) -> str:
     """Each different description once, with the policies that it is true of, or their number."""
-    groups = grouped(filter(describe, specs), describe)
+    groups = {text: group for text, group in grouped(specs, describe).items() if text}
     if len(groups) == 1:
         return next(iter(groups))
     names = {text: list(dict.fromkeys(spec.name for spec in group)) for text, group in groups.items()}
