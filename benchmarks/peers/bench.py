@@ -44,7 +44,7 @@ class Bench:
             return Agent(workload, model, statistics if statistics.exists() else None, flags)
         if workload.agent.startswith("sac/") or workload.gymnax:
             sys.exit(
-                f"{model} is missing. docs/contributing/benchmarks.md says where to get the RL Zoo's agents."
+                f"{model} is missing. docs/contributing/development.md says where to get the RL Zoo's agents."
             )
         model = self.scratch / f"{name}.zip"
         apart("making:make_agent", workload, model)
